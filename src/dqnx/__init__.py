@@ -1,0 +1,66 @@
+"""Deep Q-Networks on JAX. Each name loads on first use, so importing this does not load JAX."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+import gymnasium
+
+from dqnx.errors import InputError, Interrupted, RunError
+
+if TYPE_CHECKING:
+    from dqnx.agent import Agent, load
+    from dqnx.envs.compiled import CompiledEnv
+    from dqnx.learning.bellman import double_td_target, td_error, td_target
+    from dqnx.learning.schedules import linear_schedule
+    from dqnx.settings import Settings
+    from dqnx.training.api import resume, train
+    from dqnx.training.deploy import evaluate, make_env
+    from dqnx.training.learner import Learner
+    from dqnx.training.run import Run
+
+__version__ = "0.1.0"
+__all__ = [
+    "Agent",
+    "CompiledEnv",
+    "InputError",
+    "Interrupted",
+    "Learner",
+    "Run",
+    "RunError",
+    "Settings",
+    "double_td_target",
+    "evaluate",
+    "linear_schedule",
+    "load",
+    "make_env",
+    "resume",
+    "td_error",
+    "td_target",
+    "train",
+]
+
+_HOMES = {
+    "agent": ("Agent", "load"),
+    "envs.compiled": ("CompiledEnv",),
+    "learning.bellman": ("double_td_target", "td_error", "td_target"),
+    "learning.schedules": ("linear_schedule",),
+    "settings": ("Settings",),
+    "training.api": ("resume", "train"),
+    "training.deploy": ("evaluate", "make_env"),
+    "training.learner": ("Learner",),
+    "training.run": ("Run",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"dqnx.{home}"), name)
+    raise AttributeError(f"module 'dqnx' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+gymnasium.register("dqnx/Corridor-v0", entry_point="dqnx.envs.corridor:Corridor")

@@ -1,0 +1,3 @@
+from dqnx.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,151 @@
+"""What users act with, save and load."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from dqnx import usercode
+from dqnx.errors import InputError
+from dqnx.learning.model import Model, Policy, model_of
+from dqnx.settings import Settings, restore_settings, storable
+from dqnx.spaces import Layout
+from dqnx.storage.files import read_tensors, write_tensors
+from dqnx.storage.folder import RunFolder
+from dqnx.storage.trees import from_tensors, to_tensors
+
+# Larger batches go through in pieces of this many input bytes, or rows.
+PIECE_BYTES, PIECE_ROWS = 1 << 22, 4096
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Agent:
+    """A greedy policy that takes the env's raw observations. It never changes."""
+
+    model: Model
+    policy: Policy  # as NumPy arrays
+    settings: Settings
+    env: str | None = None
+    # What making that env again needs from the user: "env", "env_kwargs", or nothing.
+    needs: tuple[str, ...] = ()
+    step: int = 0
+    score: float | None = None  # in the evaluation at that step, if there was one
+
+    def act(self, observation: Any, mask: Any = None) -> Any:
+        """The best allowed action for one observation, or an array of them for a batch."""
+        actions = self.model.layout.actions
+        if mask is None and self.model.layout.masked:
+            raise InputError(
+                "This agent was trained with action masks: call act(observation, mask=...)."
+            )
+        best = self.q_values(observation, mask).argmax(-1)
+        return actions.table[best] if best.ndim else actions.action(int(best))
+
+    def q_values(self, observation: Any, mask: Any = None) -> np.ndarray:
+        """One value for each action, in reward units. With a mask, −inf for those it forbids."""
+        q = self._apply(self.model.compiled_q, observation)
+        if mask is None:
+            return q
+        allowed = self.model.layout.actions.allowed(mask, q.shape[:-1])
+        if not allowed.any(-1).all():
+            raise InputError("The action mask allows no action.")
+        return np.where(allowed, q, np.float32(-np.inf))
+
+    def distribution(self, observation: Any) -> tuple[np.ndarray, np.ndarray]:
+        """The returns [actions, k] that the head predicts, and the probability of each."""
+        both = self._apply(self.model.compiled_distribution, observation)
+        return both[..., 0, :, :], both[..., 1, :, :]
+
+    @property
+    def network(self) -> Any:
+        """The Equinox module, with NumPy arrays as its weights."""
+        return self.model.network(self.policy.weights)
+
+    @property
+    def parameters(self) -> int:
+        return sum(array.size for array in self.policy.weights)
+
+    def save(self, path: str | Path) -> None:
+        facts = {
+            "layout": dataclasses.asdict(self.model.layout),
+            "settings": storable(self.settings),
+            "own_network": self.model.make_torso is not None,
+            **{name: getattr(self, name) for name in _STORED},
+        }
+        weights = self.model.packing.unpack(self.policy.weights)
+        tensors = to_tensors({"network": weights, "scaling": self.policy.scaling})
+        path = Path(path).expanduser()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_tensors(path, "agent", tensors, facts)
+
+    def __repr__(self) -> str:
+        return f"Agent(env={self.env!r}, step={self.step}, parameters={self.parameters})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Agent, tuple(getattr(self, field.name) for field in dataclasses.fields(self))
+
+    @functools.cached_property
+    def device_policy(self) -> Policy:
+        return jax.device_put(self.policy)
+
+    def _apply(self, function: Callable[..., Any], observation: Any) -> np.ndarray:
+        layout, stack = self.model.layout, self.settings.frame_stack
+        # Masks are applied afterwards, so the frame allows everything.
+        everything: Any = True
+        lead = layout.lead_of(observation)
+        if not lead and stack == 1:
+            frame = self.model.as_stacks(layout.encode(observation, everything))
+            return np.asarray(function(self.device_policy, frame))[0].copy()
+        if stack > 1 and lead[-1:] != (stack,):
+            raise InputError(
+                f"This agent sees {stack} stacked observations. "
+                "dqnx.make_env(env, agent=agent) gives an env that stacks them."
+            )
+        stacks = layout.rows(observation, everything, lead).reshape(-1, stack, layout.words)
+        # A power of two, so that few sizes are ever compiled.
+        wanted = min(len(stacks), PIECE_ROWS, PIECE_BYTES // (stack * layout.nbytes))
+        size = 1 << max(wanted - 1, 0).bit_length()
+        results = []
+        for start in range(0, max(len(stacks), 1), size):
+            piece = stacks[start : start + size]
+            spare = np.zeros((size - len(piece), *piece.shape[1:]), piece.dtype)
+            padded = np.concatenate([piece, spare]) if len(spare) else piece
+            results.append(np.asarray(function(self.device_policy, padded))[: len(piece)])
+        batch = lead[:-1] if stack > 1 else lead
+        return np.concatenate(results).reshape(*batch, *results[0].shape[1:])
+
+
+_STORED = ("env", "needs", "step", "score")
+
+
+def load(path: str | Path, *, network: Any = None) -> Agent:
+    """Opens an agent file, or the best agent of a run folder.
+
+    An agent trained with a `network=` of the user's own needs it again: files hold no code.
+    """
+    path = Path(path).expanduser()
+    if not path.exists():
+        raise InputError(f"{path} does not exist.")
+    if path.is_dir():
+        folder = RunFolder(path)
+        if not folder.best.exists() and not folder.last.exists():
+            folder.read_manifest()
+            raise InputError(f"{path} holds no agent yet. Resume the run to get one.")
+        path = folder.best if folder.best.exists() else folder.last
+    tensors, facts = read_tensors(path, "agent")
+    if facts["own_network"] and network is None:
+        raise InputError(
+            f"{path} was trained with a network of your own, and files hold no code. "
+            "Give it again: network=..., or --network file.py:name."
+        )
+    settings = restore_settings(facts["settings"])
+    model = model_of(Layout.from_dict(facts["layout"]), settings, usercode.find(network))
+    like = {"network": model.packing.example, "scaling": jax.eval_shape(model.new_scaling)}
+    tree = from_tensors(like, tensors, path)
+    policy = Policy(model.packing.pack(tree["network"], np), tree["scaling"])
+    stored = {name: facts[name] for name in _STORED} | {"needs": tuple(facts["needs"])}
+    return Agent(model, policy, settings, **stored)

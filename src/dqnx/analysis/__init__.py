@@ -1,0 +1,1 @@
+"""Reads a run's log: its curves, and what went wrong."""

@@ -1,0 +1,1 @@
+"""Where steps come from: Gymnasium envs, Atari, and envs written in JAX."""

@@ -1,0 +1,154 @@
+"""Envs written in JAX, which train with no Python between their steps."""
+
+import abc
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from dqnx.envs.base import Outcome, Pool, Source
+from dqnx.errors import BadValue, InputError
+from dqnx.flags import ENDED, TERMINAL
+from dqnx.runtime import prepare_jax
+from dqnx.settings import Settings
+from dqnx.spaces import Layout
+
+
+class CompiledEnv(abc.ABC):
+    """One env as pure functions. `state` is any tree of arrays; the spaces are Gymnasium's."""
+
+    observation_space: gymnasium.Space
+    action_space: gymnasium.Space
+
+    @abc.abstractmethod
+    def reset(self, key: Array) -> tuple[Any, Any]:
+        """(state, observation)"""
+
+    @abc.abstractmethod
+    def step(self, state: Any, action: Array, key: Array) -> tuple[Any, Any, Any, Any, Any]:
+        """(state, observation, reward, terminated, truncated). It need not reset."""
+
+    def action_mask(self, state: Any) -> Array | None:
+        """One flag for each action, or None if all are always allowed."""
+        return None
+
+
+class Framed:
+    """A compiled env in the learner's terms: frames, action indices and flags."""
+
+    def __init__(self, env: CompiledEnv, layout: Layout):
+        self.env, self.layout = env, layout
+        key = jax.eval_shape(jax.random.key, 0)
+        first = jax.eval_shape(env.reset, key)[0]
+        self._types = jax.eval_shape(lambda s, k: env.step(s, self._action(0), k)[0], first, key)
+
+    def reset(self, key: Array) -> tuple[Any, Array]:
+        state, observation = self.env.reset(key)
+        return self._typed(state), self._frame(state, observation)
+
+    def step(self, state: Any, action: Array, key: Array) -> tuple[Any, Array, Array, Array]:
+        state, seen, reward, terminated, truncated = self.env.step(state, self._action(action), key)
+        flags = jnp.where(terminated, TERMINAL | ENDED, jnp.where(truncated, ENDED, 0))
+        return self._typed(state), self._frame(state, seen), jnp.float32(reward), flags
+
+    def _action(self, index: Any) -> Array:
+        return jnp.asarray(self.layout.actions.table.astype(np.int32))[index]
+
+    def _typed(self, state: Any) -> Any:
+        """A loop's state must keep its types, and `reset` often gives plain Python numbers."""
+        return jax.tree.map(lambda x, like: jnp.asarray(x, like.dtype), state, self._types)
+
+    def _frame(self, state: Any, observation: Any) -> Array:
+        mask = self.env.action_mask(state)
+        if mask is not None:
+            mask = jnp.asarray(mask, bool) | ~jnp.any(jnp.asarray(mask))
+        return self.layout.rows(observation, mask, (), jnp)
+
+
+class CompiledPool(Pool):
+    """Steps compiled envs from Python, all in one call: for evaluation."""
+
+    def __init__(self, framed: Framed, size: int):
+        self.size = size
+
+        def start(seed: Array) -> tuple[Any, Array]:
+            key, reset_key = jax.random.split(jax.random.key(seed))
+            state, frame = framed.reset(reset_key)
+            return (state, key), frame
+
+        def reset(states: Any, index: Array, seed: Array) -> tuple[Any, Array]:
+            state, frame = start(seed)
+            return jax.tree.map(lambda all_, one: all_.at[index].set(one), states, state), frame
+
+        def step(state: Any, action: Array) -> tuple[Any, Any]:
+            key, step_key = jax.random.split(state[1])
+            new, *outcome = framed.step(state[0], action, step_key)
+            return (new, key), outcome
+
+        self._reset = jax.jit(reset, donate_argnums=0)
+        self._step = jax.jit(jax.vmap(step), donate_argnums=0)
+        self._states = jax.jit(jax.vmap(start))(np.zeros(size, np.int32))[0]
+
+    def reset(self, index: int, seed: int) -> bytes:
+        self._states, frame = self._reset(self._states, index, seed)
+        return np.asarray(frame).tobytes()
+
+    def step(self, actions: Sequence[int | None]) -> list[Outcome]:
+        self._states, outcome = self._step(self._states, np.int32([a or 0 for a in actions]))
+        frames, rewards, flags = map(np.asarray, outcome)
+        for index in np.flatnonzero(~np.isfinite(rewards)):
+            if actions[index] is not None:
+                raise BadValue(f"The reward is {rewards[index]}.").in_env(int(index))
+        return list(
+            zip(map(np.ndarray.tobytes, frames), rewards.tolist(), flags.tolist(), strict=True)
+        )
+
+
+class CompiledGame(gymnasium.Env):
+    """One compiled env behind Gymnasium's interface."""
+
+    def __init__(self, env: CompiledEnv):
+        self.observation_space, self.action_space = env.observation_space, env.action_space
+        self._reset = jax.jit(lambda seed: env.reset(jax.random.key(seed)))
+        self._step = jax.jit(lambda state, a, seed: env.step(state, a, jax.random.key(seed)))
+        self._mask = jax.jit(env.action_mask)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict]:
+        super().reset(seed=seed)
+        self._state, observation = self._reset(self._seed())
+        return self._host(observation), self._info()
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict]:
+        self._state, seen, reward, ended, cut = self._step(self._state, action, self._seed())
+        return self._host(seen), float(reward), bool(ended), bool(cut), self._info()
+
+    def _seed(self) -> int:
+        return int(self.np_random.integers(1 << 31))
+
+    def _host(self, observation: Any) -> Any:
+        return jax.tree.map(lambda leaf: np.array(leaf)[()], observation)
+
+    def _info(self) -> dict[str, Any]:
+        mask = self._mask(self._state)
+        return {} if mask is None else {"action_mask": np.asarray(mask, np.int8)}
+
+
+class CompiledSource(Source):
+    evaluation_width = 50
+
+    def __init__(self, name: str, env: CompiledEnv, public: bool):
+        prepare_jax()
+        self.name, self.env, self.public = name, env, public
+        self.observation_space, self.action_space = env.observation_space, env.action_space
+        mask = jax.eval_shape(lambda: env.action_mask(env.reset(jax.random.key(0))[0]))
+        self.masked = mask is not None
+
+    def pool(self, layout: Layout, s: Settings, size: int) -> Pool:
+        return CompiledPool(Framed(self.env, layout), size)
+
+    def single(self, s: Settings, render_mode: str | None) -> gymnasium.Env:
+        return CompiledGame(self.env)

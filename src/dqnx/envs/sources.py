@@ -1,0 +1,113 @@
+"""Turns whatever the user gave as an env into a `Source`."""
+
+import functools
+import importlib.util
+import re
+from typing import Any
+
+import gymnasium
+
+from dqnx import usercode
+from dqnx.envs.adapters import ADAPTERS
+from dqnx.envs.base import Source
+from dqnx.envs.compiled import CompiledEnv, CompiledSource
+from dqnx.envs.gym import GymSource
+from dqnx.errors import InputError, import_extra, missing_extra, nearest
+from dqnx.runtime import prepare_jax
+
+_ATARI_ID = re.compile(r"ALE/.*|.*NoFrameskip.*")
+_VERSIONED = re.compile(r".*-v\d+")
+
+
+def is_public_id(name: str) -> bool:
+    """Whether opening `name` imports nothing that the name itself picks."""
+    return ":" not in name
+
+
+def open_source(env: Any, env_kwargs: dict[str, Any]) -> Source:
+    prepare_jax()
+    name = usercode.describe(env)
+    if isinstance(env, str):
+        where, _, last = env.rpartition(":")
+        if not where:
+            return _from_id(env, env_kwargs)
+        if _VERSIONED.fullmatch(last):  # Gymnasium's form for a module that registers the id
+            usercode.import_module(where)
+            source = _from_id(last, env_kwargs)
+            source.name, source.public = env, False
+            return source
+        env = usercode.find(env)
+    if _is_env(env):
+        if env_kwargs:
+            raise InputError("env_kwargs cannot reach an env that is already made.")
+        return _from_instance(name, env, None, public=False)
+    if not callable(env):
+        raise InputError(
+            f"An env is an id, a function that makes one, or an instance; {env!r} is none of these."
+        )
+    return _from_function(name, functools.partial(env, **env_kwargs), public=False)
+
+
+def _from_id(name: str, env_kwargs: dict[str, Any]) -> Source:
+    library, _, game = name.partition("/")
+    if library in ADAPTERS:
+        make = functools.partial(ADAPTERS[library], game, **env_kwargs)
+        return _from_function(name, make, public=True)
+    if _ATARI_ID.fullmatch(name):
+        import_extra("ale_py", "atari", name)
+    elif name not in gymnasium.registry and importlib.util.find_spec("ale_py"):
+        importlib.import_module("ale_py")
+    versions = [spec for spec in gymnasium.registry.values() if spec.id.startswith(f"{name}-v")]
+    spec = gymnasium.registry.get(name) or max(versions, key=lambda s: s.version or 0, default=None)
+    if spec is None:
+        raise InputError(
+            f"There is no env {name!r}.{nearest(name, gymnasium.registry)} "
+            "An env of your own is named as file.py:name."
+        )
+    if spec.entry_point == "ale_py.env:AtariEnv":
+        if not _ATARI_ID.fullmatch(name):
+            game = name.partition("-")[0]
+            raise InputError(f"Use ALE/{game}-v5 (sticky actions) or {game}NoFrameskip-v4 (none).")
+        from dqnx.envs.atari import AtariSource
+
+        return AtariSource(spec, env_kwargs)
+    # The spec, unlike the id, also works in a process where it was never registered.
+    make = functools.partial(_make_registered, spec, **env_kwargs)
+    return _from_function(spec.id, make, public=True)
+
+
+def _make_registered(spec: Any, **kwargs: Any) -> gymnasium.Env:
+    gymnasium.registry.setdefault(spec.id, spec)
+    # dqnx checks every step itself, with messages that name the cause.
+    return gymnasium.make(spec.id, **{"disable_env_checker": True} | kwargs)
+
+
+def _from_function(name: str, make: Any, public: bool) -> Source:
+    try:
+        env = make()
+    except InputError:
+        raise
+    except gymnasium.error.DependencyNotInstalled as error:
+        if "box2d" in str(error).lower():
+            raise missing_extra(name, "box2d") from error
+        raise InputError(f"Cannot make {name}: {error}") from error
+    except Exception as error:
+        raise InputError(f"Cannot make {name}: {type(error).__name__}: {error}") from error
+    if not _is_env(env):
+        raise InputError(
+            f"{name} gave {env!r}. An env has reset, step, observation_space and action_space."
+        )
+    return _from_instance(name, env, make, public)
+
+
+def _from_instance(name: str, env: Any, make: Any, public: bool) -> Source:
+    if isinstance(env, gymnasium.vector.VectorEnv):
+        raise InputError("Give one env, or a function that makes one, and set num_envs.")
+    if isinstance(env, CompiledEnv):
+        return CompiledSource(name, env, public)
+    return GymSource(name, env, make, public)
+
+
+def _is_env(thing: Any) -> bool:
+    needed = ("reset", "step", "observation_space", "action_space")
+    return not isinstance(thing, type) and all(hasattr(thing, name) for name in needed)

@@ -1,0 +1,1 @@
+"""Networks, heads, target rules, exploration and the update: pure functions, no env, no I/O."""

@@ -1,0 +1,94 @@
+"""The Bellman target, and the rules that say what the next state is worth.
+
+    target = reward + bonus + discount · Σ weight(a′) · Q_target(s′, a′)
+
+A target rule gives the weights and the bonus for one transition. A head (`heads.py`) applies
+`backup` to its own form of the value, and `update.py` descends on the difference.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float, Int
+
+
+class Lookahead(NamedTuple):
+    """What a target rule may read, in reward units. A masked action's value is −inf.
+
+    A field that no rule reads is never computed.
+    """
+
+    next_target: Float[Array, " actions"]  # Q(s′, ·) by the target network
+    next_online: Float[Array, " actions"]  # Q(s′, ·) by the online network
+    target: Float[Array, " actions"]  # Q(s, ·) by the target network
+    action: Int[Array, ""]
+    discount: Float[Array, ""]  # γⁿ, or 0 after a terminal step
+    unit: Float[Array, ""]  # the size of values that the network sees as 1
+
+
+# Gives weights over the next actions, or those and a bonus.
+TargetRule = Callable[[Lookahead], Array | tuple[Array, Array]]
+
+
+def backup(reward: ArrayLike, discount: ArrayLike, next_value: ArrayLike) -> Array:
+    """The target is a label: no gradient flows through it."""
+    return jax.lax.stop_gradient(jnp.asarray(reward) + jnp.asarray(discount) * next_value)
+
+
+def td_error(target: ArrayLike, q: ArrayLike) -> Array:
+    """δ: how far the prediction is below its target."""
+    return jnp.asarray(target) - jnp.asarray(q)
+
+
+def greedy(q: Float[Array, "*batch actions"]) -> Float[Array, "*batch actions"]:
+    return jax.nn.one_hot(q.argmax(-1), q.shape[-1])
+
+
+def plain(ahead: Lookahead) -> Array:
+    """Mnih et al. 2015: the target network both picks and values the next action."""
+    return greedy(ahead.next_target)
+
+
+def double(ahead: Lookahead) -> Array:
+    """Van Hasselt et al. 2016: the online network picks, so the two errors do not add up."""
+    return greedy(ahead.next_online)
+
+
+@dataclasses.dataclass(frozen=True)
+class Munchausen:
+    """Vieillard et al. 2020: a soft next policy, and the taken action's log-policy as a bonus."""
+
+    alpha: float
+    tau: float
+    double: bool
+
+    def __call__(self, ahead: Lookahead) -> tuple[Array, Array]:
+        tau = self.tau * ahead.unit
+        taken = tau * jax.nn.log_softmax(ahead.target / tau)[ahead.action]
+        policy = jax.nn.softmax((ahead.next_online if self.double else ahead.next_target) / tau)
+        entropy = jax.scipy.special.entr(policy).sum()
+        # The paper clips at −1 with τ = 0.03; both follow the unit.
+        return policy, self.alpha * jnp.maximum(taken, -ahead.unit) + ahead.discount * tau * entropy
+
+
+def td_target(
+    reward: ArrayLike, gamma: ArrayLike, next_q: ArrayLike, terminated: ArrayLike = False
+) -> Array:
+    """r + γ · max Q(s′, ·), or r alone after a terminal step. Takes one step or a batch."""
+    return double_td_target(reward, gamma, next_q, next_q, terminated)
+
+
+def double_td_target(
+    reward: ArrayLike,
+    gamma: ArrayLike,
+    next_online_q: ArrayLike,
+    next_target_q: ArrayLike,
+    terminated: ArrayLike = False,
+) -> Array:
+    """The online values pick the next action, and the target values say what it is worth."""
+    weights = greedy(jnp.asarray(next_online_q))
+    next_value = jnp.where(weights > 0, jnp.asarray(next_target_q), 0.0).sum(-1)
+    return backup(reward, jnp.where(jnp.asarray(terminated), 0.0, gamma), next_value)

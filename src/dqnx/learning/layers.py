@@ -1,0 +1,82 @@
+"""The layers of the built-in networks. Each takes a batch, and a key if noise is wanted."""
+
+import abc
+import math
+from typing import final
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from dqnx.learning.convolution import convolve
+
+
+class Layer(eqx.Module):
+    @abc.abstractmethod
+    def __call__(self, x: Array, key: Array | None = None) -> Array: ...
+
+
+def draw_weights(shape: tuple[int, ...], init_range: float, key: Array) -> tuple[Array, Array]:
+    """Weights [*inputs, outputs] and biases [outputs]."""
+    inputs = math.prod(shape[:-1])
+    bound = init_range or inputs**-0.5
+    drawn = jax.random.uniform(key, (inputs + 1, shape[-1]), minval=-bound, maxval=bound)
+    return drawn[:-1].reshape(shape), jnp.zeros(shape[-1]) if init_range else drawn[-1]
+
+
+@final
+class Dense(Layer):
+    """With spreads, it is the factorized noisy layer of Fortunato et al. 2018."""
+
+    weight: Float[Array, "inputs outputs"]
+    bias: Float[Array, " outputs"]
+    weight_spread: Float[Array, "inputs outputs"] | None = None
+    bias_spread: Float[Array, " outputs"] | None = None
+
+    @classmethod
+    def new(cls, inputs: int, outputs: int, init_range: float, noisy: bool, key: Array) -> "Dense":
+        weights = draw_weights((inputs, outputs), init_range, key)
+        spreads = [jnp.full_like(array, 0.5 * inputs**-0.5) for array in weights if noisy]
+        return cls(*weights, *spreads)
+
+    def __call__(self, x: Array, key: Array | None = None) -> Array:
+        weight, bias = self.weight, self.bias
+        if key is not None and self.weight_spread is not None:
+            normal = jax.random.normal(key, (sum(weight.shape),))
+            # Without the barrier, XLA draws the noise again for each weight.
+            noise = jax.lax.optimization_barrier(jnp.sign(normal) * jnp.sqrt(jnp.abs(normal)))
+            into, out = noise[: len(weight)], noise[len(weight) :]
+            weight = weight + self.weight_spread * into[:, None] * out
+            bias = bias + self.bias_spread * out
+        return x @ weight + bias
+
+
+@final
+class Conv(Layer):
+    kernel: Float[Array, "side side inputs outputs"]
+    bias: Float[Array, " outputs"]
+    stride: int = eqx.field(static=True)
+
+    def __call__(self, x: Array, key: Array | None = None) -> Array:
+        return convolve(x, self.kernel, self.stride) + self.bias
+
+
+@final
+class RMSNorm(Layer):
+    epsilon = 1e-6
+
+    def __call__(self, x: Array, key: Array | None = None) -> Array:
+        return x * jax.lax.rsqrt(jnp.square(x).mean(-1, keepdims=True) + self.epsilon)
+
+
+@final
+class ReLU(Layer):
+    def __call__(self, x: Array, key: Array | None = None) -> Array:
+        return jax.nn.relu(x)
+
+
+@final
+class Flatten(Layer):
+    def __call__(self, x: Array, key: Array | None = None) -> Array:
+        return x.reshape(len(x), -1)

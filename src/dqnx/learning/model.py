@@ -1,0 +1,155 @@
+"""From stored frames to Q-values: scaling, network and head, as one pure function."""
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Shaped
+
+from dqnx.errors import InputError
+from dqnx.learning import scaling as scale
+from dqnx.learning.heads import head_of
+from dqnx.learning.network import Inputs, QNetwork, Shapes, TorsoMaker
+from dqnx.learning.packing import Packed, Packing
+from dqnx.runtime import prepare_jax
+from dqnx.settings import Settings
+from dqnx.spaces import Layout
+
+Stacks = Shaped[Array, "batch stack words"]
+
+
+class Policy(NamedTuple):
+    """All the arrays that acting needs."""
+
+    weights: Packed
+    scaling: scale.Scaling
+
+
+class Model:
+    """All that is fixed about an agent. Get one from `model_of`, which reuses compiled code."""
+
+    def __init__(self, layout: Layout, settings: Settings, make_torso: TorsoMaker | None):
+        prepare_jax()
+        self.layout, self.settings, self.make_torso = layout, settings, make_torso
+        self.head = head_of(settings)
+        self.shapes = _input_shapes(layout, settings.frame_stack)
+        network = eqx.filter_eval_shape(lambda: self._new_network(jax.random.key(0)))
+        arrays, self._rest = eqx.partition(network, lambda x: isinstance(x, jax.ShapeDtypeStruct))
+        if any(leaf.dtype != np.float32 for leaf in jax.tree.leaves(arrays)):
+            raise InputError("Every array in network= must be float32, since all are trained.")
+        self.packing = Packing(arrays)
+        self.compiled_q = jax.jit(self.q_values)
+        self.compiled_distribution = jax.jit(self.distribution)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return model_of, (self.layout, self.settings, self.make_torso)
+
+    def new_policy(self, key: Array) -> Policy:
+        return Policy(self.pack(self._new_network(key)), self.new_scaling())
+
+    def new_scaling(self) -> scale.Scaling:
+        s, categorical = self.settings, self.settings.head == "categorical"
+        inputs = {
+            field.name: scale.no_moments(field.shape)
+            for field in self.layout.fields
+            if s.scale_observations and field.name not in ("symbols", "mask")
+        }
+        return scale.Scaling(
+            inputs,
+            unit=jnp.zeros(()) if s.scale_values and not categorical else None,
+            returns=jnp.zeros(2) if categorical and s.v_min is None else None,
+        )
+
+    def pack(self, network: QNetwork) -> Packed:
+        return self.packing.pack(eqx.filter(network, eqx.is_array))
+
+    def network(self, weights: Packed) -> QNetwork:
+        return eqx.combine(self.packing.unpack(weights), self._rest)
+
+    def inputs(self, scaling: scale.Scaling, stacks: Stacks) -> Inputs:
+        """What the torso sees. Stacked frames lie side by side, or as further channels."""
+        decoded, inputs, vector = self.layout.decode(stacks), {}, []
+        for field in self.layout.fields:
+            x = decoded[field.name]
+            if field.name in scaling.inputs:
+                x = scale.standardize(scaling.inputs[field.name], x)
+            elif field.name.startswith("image"):
+                x = x / field.parts[0].peak
+            if field.name.startswith("image"):
+                inputs[field.name] = jnp.moveaxis(x, 1, 3).reshape(len(x), *self.shapes[field.name])
+            elif field.name == "symbols":
+                owner, value = one_hot_table(self.layout)
+                x = x if x.shape[-1] == 1 else x[..., owner]
+                vector.append((x == value).astype(jnp.float32))
+            elif field.name == "numbers":
+                vector.append(x)
+        if vector:
+            inputs["vector"] = jnp.concatenate(vector, axis=-1).reshape(len(stacks), -1)
+        return inputs
+
+    def allowed(self, stacks: Stacks) -> Bool[Array, "batch actions"] | None:
+        return self.layout.decode(stacks[:, -1])["mask"] != 0 if self.layout.masked else None
+
+    def outputs(
+        self, policy: Policy, stacks: Stacks, noise: Array | None = None
+    ) -> tuple[Float[Array, "batch actions outputs"], Float[Array, "batch features"]]:
+        inputs = self.inputs(policy.scaling, stacks)
+        return self.network(policy.weights)(inputs, self.head.fractions(), noise)
+
+    def masked_mean(self, outputs: Array, scaling: scale.Scaling, stacks: Stacks) -> Array:
+        q, allowed = self.head.mean(outputs, scaling), self.allowed(stacks)
+        return q if allowed is None else jnp.where(allowed, q, -jnp.inf)
+
+    def q_values(
+        self, policy: Policy, stacks: Stacks, noise: Array | None = None
+    ) -> Float[Array, "batch actions"]:
+        """In reward units; −inf for masked actions."""
+        return self.masked_mean(self.outputs(policy, stacks, noise)[0], policy.scaling, stacks)
+
+    def distribution(self, policy: Policy, stacks: Stacks) -> Array:
+        """[batch, 2, actions, outputs]: returns, and their probabilities."""
+        return jnp.stack(self.head.distribution(self.outputs(policy, stacks)[0], policy.scaling), 1)
+
+    def as_stacks(self, stacks: bytes) -> np.ndarray:
+        rows = np.frombuffer(stacks, self.layout.word)
+        return rows.reshape(-1, self.settings.frame_stack, self.layout.words)
+
+    def _new_network(self, key: Array) -> QNetwork:
+        actions, outputs = self.layout.actions.count, self.head.outputs
+        return QNetwork(self.shapes, actions, outputs, self.settings, self.make_torso, key)
+
+
+def model_of(layout: Layout, settings: Settings, make_torso: TorsoMaker | None) -> Model:
+    # Parts that differ in dtype are equal, but may be stored differently.
+    return _cached_model(layout, layout.word, layout.nbytes, settings.for_compiling(), make_torso)
+
+
+@functools.lru_cache(maxsize=16)
+def _cached_model(layout: Layout, word: Any, nbytes: int, *rest: Any) -> Model:
+    return Model(layout, *rest)
+
+
+def one_hot_table(layout: Layout) -> tuple[np.ndarray, np.ndarray]:
+    """For each one-hot input: which symbol it looks at, and the value that turns it on."""
+    starts = [start for part in layout.parts for start in part.starts]
+    sizes = [size for part in layout.parts for size in part.sizes]
+    values = [np.arange(start, start + size) for start, size in zip(starts, sizes, strict=True)]
+    return np.repeat(np.arange(len(sizes)), sizes), np.concatenate(values).astype(np.int32)
+
+
+def _input_shapes(layout: Layout, stack: int) -> Shapes:
+    shapes: Shapes = {
+        field.name: (*field.shape[:2], field.shape[2] * stack)
+        for field in layout.fields
+        if field.name.startswith("image")
+    }
+    width = sum(
+        sum(part.sizes) if part.role == "symbols" else math.prod(part.shape)
+        for part in layout.parts
+        if part.role != "image"
+    )
+    return shapes | ({"vector": (width * stack,)} if width else {})

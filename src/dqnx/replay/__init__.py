@@ -1,0 +1,1 @@
+"""Replay: one ring of steps, and the samplers that pick from it."""

@@ -1,0 +1,73 @@
+"""Which stored steps to learn from, and with what weight. Both draw with replacement."""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from dqnx.replay import sum_tree
+from dqnx.replay.ring import Replay, Ring
+
+Drawn = tuple[Int[Array, "update batch"], Float[Array, "update batch"] | None]
+
+
+class Uniform:
+    def empty(self) -> None:
+        return None
+
+    def admit(self, state: None, replay: Replay, was_oldest: Array) -> None:
+        return None
+
+    def draw(
+        self, state: None, replay: Replay, key: Array, shape: tuple[int, int], beta: Array
+    ) -> Drawn:
+        held = (replay.step_count - replay.oldest).astype(jnp.uint32)
+        return replay.oldest + (jax.random.bits(key, shape) % held).astype(jnp.int32), None
+
+    def revise(self, state: None, steps: Array, errors: Array) -> None:
+        return None
+
+
+class Priorities(NamedTuple):
+    tree: sum_tree.Tree
+    highest: Float[Array, ""]
+
+
+@dataclasses.dataclass(frozen=True)
+class Prioritized:
+    """Proportional prioritization (Schaul et al. 2016)."""
+
+    ring: Ring
+    alpha: float
+    floor = 1e-4  # keeps a step with no error drawable
+
+    def empty(self) -> Priorities:
+        return Priorities(sum_tree.empty(self.ring.size), jnp.ones(()))
+
+    def admit(self, state: Priorities, replay: Replay, was_oldest: Array) -> Priorities:
+        """Gives the steps just stored the highest priority so far, and those pushed out none."""
+        ring, arrived = self.ring, self.ring.chunk * self.ring.num_envs
+        steps = replay.step_count - 1 - jnp.arange(arrived)
+        values = jnp.full(arrived, state.highest)
+        if ring.tight:
+            lost = was_oldest + jnp.arange(ring.sweep + arrived)
+            # Where fewer were lost, the spare entries name a new step, whose value wins.
+            steps = jnp.concatenate([steps, jnp.where(lost < replay.oldest, lost, steps[0])])
+            values = jnp.pad(values, (0, len(lost)))
+        return state._replace(tree=sum_tree.update(state.tree, steps % ring.size, values))
+
+    def draw(
+        self, state: Priorities, replay: Replay, key: Array, shape: tuple[int, int], beta: Array
+    ) -> Drawn:
+        shares = (jnp.arange(shape[1]) + jax.random.uniform(key, shape)) / shape[1]
+        slots = sum_tree.find(state.tree, shares.ravel())
+        priorities = sum_tree.get(state.tree, slots).reshape(shape)
+        steps = replay.oldest + (slots - replay.oldest) % self.ring.size
+        return steps.reshape(shape), (priorities.min(-1, keepdims=True) / priorities) ** beta
+
+    def revise(self, state: Priorities, steps: Array, errors: Array) -> Priorities:
+        values = (errors.ravel() + self.floor) ** self.alpha
+        tree = sum_tree.update(state.tree, steps.ravel() % self.ring.size, values)
+        return Priorities(tree, jnp.maximum(state.highest, values.max()))

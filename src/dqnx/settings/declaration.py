@@ -1,0 +1,159 @@
+"""Every setting, declared once: it is the keyword, the flag, the TOML key and the docs' row.
+
+The values here are plain DQN with everything optional off. Presets build on them.
+"""
+
+import dataclasses
+import math
+from typing import Any, Literal
+
+# Replay numbers its frames in 32 bits, and a step can add two.
+MAX_STEPS = 1_000_000_000
+
+
+def _setting(
+    group: str,
+    default: Any,
+    about: str,
+    low: float = 0,
+    high: float = MAX_STEPS,
+    *,
+    positive: bool = False,
+) -> Any:
+    rules = {"group": group, "about": about, "low": low, "high": high, "positive": positive}
+    if isinstance(default, dict):
+        return dataclasses.field(default_factory=dict, hash=False, metadata=rules)
+    return dataclasses.field(default=default, metadata=rules)
+
+
+def _group(name: str) -> Any:
+    return lambda *rules, **more: _setting(name, *rules, **more)
+
+
+_run, _learning, _exploring, _scaling, _network, _variant, _pixels = map(
+    _group, ("run", "learning", "exploring", "scaling", "network", "variants", "pixels")
+)
+_ANY = (-math.inf, math.inf)
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """A run's resolved settings. Counts and periods are in transitions, summed over all envs."""
+
+    steps: int | None = _run(100_000, "Transitions to collect.", 1)
+    episodes: int | None = _run(None, "Episodes to play, in place of steps.", 1)
+    seed: int = _run(0, "Decides every random draw of the run.", 0, 2**63 - 1)
+    num_envs: int = _run(1, "Copies of the env that step together.", 1, 65_536)
+    env_kwargs: dict[str, Any] = _run({}, "Keyword arguments for the env.")  # noqa: RUF009
+    workers: int = _run(0, "Processes that step slow envs (0: this one).", 0, 1024)
+    eval_every: int = _run(10_000, "Period of greedy evaluation (0: off).")
+    eval_episodes: int = _run(20, "Episodes in one evaluation.", 1, 1_000_000)
+    eval_max_steps: int = _run(
+        0, "Cap on an evaluation episode (0: the env's time limit, or 10,000 if it has none)."
+    )
+    target_return: float | None = _run(
+        None, "Stop once an evaluation reaches this and fresh episodes confirm it.", *_ANY
+    )
+    log_every: int = _run(2000, "Period of log rows and of the callback.", 1)
+    checkpoint_every: int = _run(50_000, "Period of checkpoints (0: only at a stop).")
+    tensorboard: bool = _run(False, "Also write the log for TensorBoard.")
+
+    gamma: float = _learning(0.99, "Discount.", 0, 1)
+    learning_rate: float = _learning(1e-4, "Step size at the start.", 0, 10, positive=True)
+    learning_rate_steps: int = _learning(0, "The rate falls linearly over this long (0: never).")
+    learning_rate_floor: float = _learning(
+        0.1, "Share of the rate that is left after its fall.", 0, 1, positive=True
+    )
+    batch_size: int = _learning(32, "Transitions in one update.", 1, 1 << 20)
+    buffer_size: int = _learning(1_000_000, "Transitions that replay holds.", 1)
+    learning_starts: int = _learning(100, "Transitions collected before the first update.")
+    train_freq: int = _learning(4, "Period of blocks of updates.", 1, 1 << 24)
+    gradient_steps: int = _learning(1, "Updates in a block (-1: train_freq).", -1, 1 << 24)
+    target_update_interval: int | None = _learning(
+        10_000, "Period of target updates (0: no target network)."
+    )
+    target_update_episodes: int | None = _learning(None, "The same period, in episodes.", 1)
+    tau: float = _learning(1.0, "How far a target update moves (1: a copy).", 0, 1, positive=True)
+    n_steps: int = _learning(1, "Rewards summed before bootstrapping.", 1, 1000)
+    n_steps_greedy: bool = _learning(False, "End an n-step sum before an exploring action.")
+    max_grad_norm: float = _learning(10.0, "Clip the gradient to this norm (0: off).")
+    optimizer: Literal["adam", "rmsprop", "sgd"] = _learning(
+        "adam", "rmsprop is the centred form of Mnih et al. 2015."
+    )
+    adam_epsilon: float = _learning(1e-8, "Added to Adam's divisor.", 0, 1, positive=True)
+    loss: Literal["huber", "squared"] = _learning(
+        "huber", "Of the scalar head's TD error; squared is δ², not halved."
+    )
+    overlap: bool = _learning(False, "Step Python envs while learning, acting one block behind.")
+
+    epsilon_start: float = _exploring(1.0, "Chance of a random action at the start.", 0, 1)
+    epsilon_end: float = _exploring(0.05, "The same, once it has fallen.", 0, 1)
+    epsilon_steps: int | None = _exploring(10_000, "ε falls linearly over this long.")
+    epsilon_episodes: int | None = _exploring(None, "The same time, in episodes.")
+    random_warmup: bool = _exploring(True, "Act at random until learning starts.")
+    held_actions: float = _exploring(
+        0.0, "Share of the time in which random actions are held for many steps.", 0, 1
+    )
+
+    scale_observations: bool = _scaling(False, "Standardize inputs by running statistics.")
+    scale_values: bool = _scaling(False, "Learn values in a unit that follows their size.")
+    clip_rewards: bool = _scaling(False, "Learn from rewards clipped to [-1, 1].")
+
+    net_arch: tuple[int, ...] = _network((64, 64), "Widths of the dense layers.", 1)
+    conv_arch: tuple[tuple[int, int, int], ...] = _network(
+        ((32, 8, 4), (64, 4, 2), (64, 3, 1)), "Channels, kernel and stride of each convolution.", 1
+    )
+    normalize: bool = _network(False, "RMS normalization before each dense layer's ReLU.")
+    init_range: float = _network(
+        0.0, "Weights start uniform in ± this, biases at 0 (0: both in ±1/√inputs)."
+    )
+    frame_stack: int = _network(1, "Observations that the agent sees at once.", 1, 256)
+
+    double: bool = _variant(False, "The online network picks the next action.")
+    dueling: bool = _variant(False, "Q is a state value plus centred advantages.")
+    noisy: bool = _variant(False, "Learned factorized noise on the dense layers.")
+    prioritized: bool = _variant(False, "Sample in proportion to the last error.")
+    priority_alpha: float = _variant(0.5, "Exponent of priorities.", 0, 1)
+    priority_beta: float = _variant(0.4, "Exponent of importance weights at the start.", 0, 1)
+    priority_beta_steps: int = _variant(1_000_000, "That exponent rises to 1 over this long.")
+    munchausen: bool = _variant(False, "Add the scaled log-policy to the reward.")
+    munchausen_alpha: float = _variant(0.9, "Weight of that log-policy.", 0, 1)
+    munchausen_tau: float = _variant(0.03, "Its temperature, in value units.", positive=True)
+    head: Literal["scalar", "categorical", "quantile", "implicit"] = _variant(
+        "scalar", "What is learned: the mean, C51, QR-DQN or IQN."
+    )
+    atoms: int = _variant(51, "Atoms of the categorical head.", 2, 1024)
+    v_min: float | None = _variant(None, "Lowest atom (unset: follows the returns seen).", *_ANY)
+    v_max: float | None = _variant(None, "Highest atom (unset: follows the returns seen).", *_ANY)
+    quantiles: int = _variant(32, "Quantiles of the quantile and implicit heads.", 1, 1024)
+
+    max_image_size: int = _pixels(0, "Shrink larger images by a whole factor to fit (0: off).")
+    atari_size: int = _pixels(84, "Side of an Atari frame.", 16, 160)
+    life_loss: bool = _pixels(False, "In Atari, a lost life ends the return that is learned.")
+    idle_steps: int = _pixels(2500, "Cut an Atari game after this long unrewarded (0: never).")
+
+    def as_dict(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in DECLARED}
+
+    def for_compiling(self) -> "Settings":
+        """Without what only the outer loop reads, so that seeds share their compiled code."""
+        plain = Settings()
+        outer = {name for name, field in DECLARED.items() if field.metadata["group"] == "run"}
+        return dataclasses.replace(self, **{n: getattr(plain, n) for n in outer - {"num_envs"}})
+
+
+DECLARED = {field.name: field for field in dataclasses.fields(Settings)}
+
+# Each pair says one thing in two units. Giving one unsets the other.
+TWINS = (
+    ("steps", "episodes"),
+    ("epsilon_steps", "epsilon_episodes"),
+    ("target_update_interval", "target_update_episodes"),
+)
+
+# What an agent's weights and scaling depend on.
+MODEL_SETTINGS = (
+    *("net_arch", "conv_arch", "normalize", "frame_stack", "dueling", "noisy", "head", "atoms"),
+    *("v_min", "v_max", "quantiles", "scale_observations", "scale_values"),
+    *("max_image_size", "atari_size"),
+)

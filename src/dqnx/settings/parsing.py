@@ -1,0 +1,156 @@
+"""Turns what users type, in Python, on the command line or in a file, into checked values."""
+
+import json
+import math
+import numbers
+import re
+import types
+import typing
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import numpy as np
+
+from dqnx.errors import InputError, nearest
+from dqnx.settings.declaration import DECLARED, TWINS
+
+_STABLE_BASELINES = {
+    "total_timesteps": "steps",
+    "n_timesteps": "steps",
+    "n_envs": "num_envs",
+    "exploration_initial_eps": "epsilon_start",
+    "exploration_final_eps": "epsilon_end",
+    "exploration_fraction": "epsilon_steps (that fraction times steps)",
+    "policy_kwargs": "net_arch, or network= for a torso of your own",
+    "policy": "no such setting: the network follows from the observation space",
+    "tensorboard_log": "tensorboard",
+    "eval_freq": "eval_every",
+    "n_eval_episodes": "eval_episodes",
+    "n_quantiles": "quantiles",
+    "verbose": "progress= (--quiet on the command line)",
+    "device": "no such setting: it uses JAX's default device (see JAX_PLATFORMS)",
+    "optimize_memory_usage": "no such setting: replay always keeps each observation once",
+    "replay_buffer_class": "prioritized or n_steps",
+}
+_BOOLEANS = {"true": True, "yes": True, "on": True, "1": True}
+_BOOLEANS |= {"false": False, "no": False, "off": False, "0": False}
+
+
+def parse_settings(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Checks each name and value by itself. A twin that `given` replaces comes back as None."""
+    parsed: dict[str, Any] = {}
+    for spelling, value in given.items():
+        name = setting_name(spelling)
+        if name in parsed:
+            raise InputError(f"The setting {name} is given twice.")
+        parsed[name] = parse_value(name, value)
+    for pair in TWINS:
+        if all(name not in parsed for name in pair):
+            continue
+        named = [name for name in pair if parsed.get(name) is not None]
+        if len(named) == 2:
+            raise InputError(f"Give {pair[0]} or {pair[1]}, not both.")
+        for name in pair:
+            parsed.setdefault(name, None)
+            if not named:
+                del parsed[name]
+    return parsed
+
+
+def setting_name(spelling: str) -> str:
+    name = spelling.strip().lower().replace("-", "_")
+    if name in _STABLE_BASELINES:
+        raise InputError(f"{name} is Stable-Baselines3's name; dqnx has {_STABLE_BASELINES[name]}.")
+    if name not in DECLARED:
+        raise InputError(f"There is no setting {spelling!r}.{nearest(name, DECLARED)}")
+    return name
+
+
+def parse_value(name: str, value: Any) -> Any:
+    kind: Any = DECLARED[name].type
+    unset = value is None or (isinstance(value, str) and value.strip().lower() == "none")
+    if isinstance(kind, types.UnionType):
+        if unset:
+            return None
+        kind = typing.get_args(kind)[0]
+    origin = typing.get_origin(kind)
+    if origin is dict:
+        return {} if unset else _keywords(name, value)
+    if origin is tuple:
+        return _layers(name, value, width=3 if typing.get_args(kind)[0] is not int else 1)
+    if origin is Literal:
+        return _choice(name, value, typing.get_args(kind))
+    if kind is bool:
+        return _boolean(name, value)
+    rules = DECLARED[name].metadata
+    if unset and "(0: off)" in rules["about"]:
+        return kind(0)
+    return parse_number(name, value, kind, rules["low"], rules["high"], rules["positive"])
+
+
+def parse_number(
+    name: str, value: Any, kind: type, low: float, high: float, positive: bool = False
+) -> Any:
+    number = value
+    if isinstance(value, str):
+        try:
+            number = int(value) if value.strip().isdigit() else float(value)
+        except ValueError:
+            number = None
+    if isinstance(number, bool) or not isinstance(number, numbers.Real):
+        raise InputError(f"{name} must be a number, not {value!r}.")
+    if not math.isfinite(number):
+        raise InputError(f"{name} must be finite, not {value!r}.")
+    if kind is int and number % 1:
+        raise InputError(f"{name} must be a whole number, not {value!r}.")
+    if not low <= float(number) <= high or (positive and number == 0):
+        lower = "above 0" if positive else f"at least {low:,}"
+        raise InputError(f"{name} must be {lower} and at most {high:,}, not {value!r}.")
+    return kind(number)
+
+
+def _boolean(name: str, value: Any) -> bool:
+    word = str(value).strip().lower()
+    if word not in _BOOLEANS:
+        raise InputError(f"{name} must be true or false, not {value!r}.")
+    return _BOOLEANS[word]
+
+
+def _choice(name: str, value: Any, choices: tuple[str, ...]) -> str:
+    word = str(value).strip().lower()
+    if word not in choices:
+        listed = ", ".join(choices)
+        raise InputError(f"{name} must be one of {listed}, not {value!r}.{nearest(word, choices)}")
+    return word
+
+
+def _layers(name: str, value: Any, width: int) -> tuple[Any, ...]:
+    if isinstance(value, str):
+        value = [word for word in re.split(r"[\s,x×\[\]()]+", value) if word]
+    flat = np.ravel(np.array(value, dtype=object))
+    sizes = [parse_number(f"Each entry of {name}", v, int, 1, 1 << 30) for v in flat]
+    if width == 1:
+        return tuple(sizes)
+    if len(sizes) % width:
+        raise InputError(f"{name} needs channels, kernel and stride for each layer, not {value!r}.")
+    return tuple(tuple(sizes[i : i + width]) for i in range(0, len(sizes), width))
+
+
+def _keywords(name: str, value: Any) -> dict[str, Any]:
+    """A mapping, a JSON object, or words of the form key=value."""
+    if isinstance(value, Mapping):
+        return dict(value)
+    text = str(value).strip()
+    if text.startswith("{") and isinstance(whole := _literal(text), dict):
+        return whole
+    pairs = [word.partition("=") for word in re.split(r"[\s,]+(?=\w+=)", text) if word]
+    if not all(key.isidentifier() and sign for key, sign, _ in pairs):
+        raise InputError(f"{name} must be a JSON object or key=value pairs, not {value!r}.")
+    return {key: _literal(word) for key, _, word in pairs}
+
+
+def _literal(text: str) -> Any:
+    try:
+        return json.loads({"True": "true", "False": "false", "None": "null"}.get(text, text))
+    except ValueError:
+        return text

@@ -1,0 +1,147 @@
+"""The defaults for each kind of observation, and the named presets: plain values."""
+
+from fractions import Fraction
+from typing import Any, Literal
+
+Kind = Literal["vector", "grid", "pixels"]
+Values = dict[str, Any]
+
+_SHARED: Values = {
+    "scale_observations": True,
+    "scale_values": True,
+    "normalize": True,
+    "dueling": True,
+    "loss": "squared",
+    "overlap": True,
+    "train_freq": 64,
+}
+
+DEFAULTS: dict[Kind, Values] = {
+    "vector": _SHARED
+    | {
+        "steps": 200_000,
+        "num_envs": 8,
+        "net_arch": (128, 128),
+        "double": True,
+        "n_steps": 3,
+        "learning_rate": 1e-3,
+        "learning_rate_steps": 150_000,
+        "batch_size": 64,
+        "gradient_steps": 16,
+        "buffer_size": 100_000,
+        "learning_starts": 256,
+        "target_update_interval": 64,
+        "tau": 0.2,
+        "epsilon_steps": 30_000,
+        "held_actions": 0.25,
+    },
+    "grid": _SHARED
+    | {
+        "steps": 2_000_000,
+        "num_envs": 32,
+        "conv_arch": ((16, 3, 1),),
+        "net_arch": (128,),
+        "n_steps": 3,
+        "learning_rate": 5e-4,
+        "learning_rate_steps": 2_000_000,
+        "batch_size": 128,
+        "gradient_steps": 1,
+        "buffer_size": 200_000,
+        "learning_starts": 512,
+        "target_update_interval": 64,
+        "tau": 0.02,
+        "epsilon_steps": 100_000,
+        "epsilon_end": 0.01,
+        "eval_every": 100_000,
+        "log_every": 10_000,
+        "checkpoint_every": 200_000,
+    },
+    "pixels": _SHARED
+    | {
+        "steps": 1_000_000,
+        "num_envs": 16,
+        "atari_size": 64,
+        "max_image_size": 96,
+        "conv_arch": ((16, 4, 4), (32, 4, 2), (32, 3, 1)),
+        "net_arch": (256,),
+        "n_steps": 5,
+        "learning_rate": 5e-4,
+        "learning_rate_steps": 1_000_000,
+        "batch_size": 32,
+        "gradient_steps": 8,
+        "buffer_size": 200_000,
+        "learning_starts": 512,
+        "target_update_interval": 64,
+        "tau": 0.05,
+        "epsilon_steps": 50_000,
+        "epsilon_end": 0.01,
+        "eval_every": 100_000,
+        "eval_episodes": 4,
+        "log_every": 10_000,
+    },
+}
+
+# The standard Atari protocol, under every preset.
+ATARI: Values = {"frame_stack": 4, "clip_rewards": True, "life_loss": True}
+
+_NATURE_NETWORK: Values = {"net_arch": (512,), "eval_every": 250_000, "eval_episodes": 8}
+_RAINBOW: Values = {
+    "double": True,
+    "dueling": True,
+    "noisy": True,
+    "prioritized": True,
+    "head": "categorical",
+    "n_steps": 3,
+    "n_steps_greedy": False,
+    "munchausen": False,
+    "epsilon_start": 0.0,
+    "epsilon_end": 0.0,
+    "held_actions": 0.0,
+}
+# A Fraction is that share of the run's steps.
+_VANILLA: Values = {"epsilon_steps": Fraction(1, 10)}
+_NATURE: Values = _NATURE_NETWORK | {
+    "steps": 50_000_000,
+    "optimizer": "rmsprop",
+    "learning_rate": 2.5e-4,
+    "learning_starts": 50_000,
+    "max_grad_norm": 0.0,
+    "epsilon_end": 0.1,
+    "epsilon_steps": 1_000_000,
+    "clip_rewards": True,
+    "log_every": 10_000,
+}
+_TEXTBOOK: Values = {
+    "episodes": 300,
+    "net_arch": (16,),
+    "init_range": 0.3,
+    "gamma": 0.9,
+    "buffer_size": 200,
+    "learning_starts": 16,
+    "train_freq": 1,
+    "gradient_steps": 16,
+    "batch_size": 1,
+    "optimizer": "sgd",
+    "loss": "squared",
+    "learning_rate": 0.005,
+    "max_grad_norm": 0.0,
+    # max(0.05, 0.3·(1 − episode/300)) meets its floor at episode 250.
+    "epsilon_start": 0.3,
+    "epsilon_episodes": 250,
+    "random_warmup": False,
+    "target_update_episodes": 20,
+    "eval_every": 0,
+    "log_every": 100,
+}
+
+PRESETS: dict[str, dict[Kind, Values]] = {
+    "default": DEFAULTS,
+    "textbook": dict.fromkeys(DEFAULTS, _TEXTBOOK),
+    "vanilla": {
+        "vector": _VANILLA,
+        "grid": _VANILLA | {"conv_arch": ((16, 3, 1),), "net_arch": (128,)},
+        "pixels": _VANILLA | _NATURE_NETWORK,
+    },
+    "nature": dict.fromkeys(DEFAULTS, _NATURE),
+    "rainbow": {kind: values | _RAINBOW for kind, values in DEFAULTS.items()},
+}

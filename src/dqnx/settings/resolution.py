@@ -1,0 +1,100 @@
+"""Lays a user's settings over a preset, and refuses combinations that have no meaning."""
+
+import dataclasses
+from collections.abc import Mapping
+from fractions import Fraction
+from typing import Any
+
+from dqnx.errors import InputError, nearest
+from dqnx.settings.declaration import TWINS, Settings
+from dqnx.settings.presets import ATARI, PRESETS, Kind
+
+
+@dataclasses.dataclass(frozen=True)
+class Task:
+    """All that defaults may depend on."""
+
+    kind: Kind
+    atari: bool = False
+    one_copy: bool = False
+
+
+def check_preset(preset: str | None) -> str:
+    name = "default" if preset is None else str(preset).strip().lower()
+    if name not in PRESETS:
+        known = ", ".join(PRESETS)
+        raise InputError(
+            f"There is no preset {preset!r}; there are {known}.{nearest(name, PRESETS)}"
+        )
+    return name
+
+
+def resolve(task: Task, preset: str | None, given: Mapping[str, Any]) -> Settings:
+    """`given` has been through `parse_settings`."""
+    values = Settings().as_dict()
+    if task.one_copy and given.get("num_envs", 1) != 1:
+        raise InputError(
+            "One env instance cannot be several envs. "
+            "Leave num_envs out, or give a function that makes a new env."
+        )
+    for layer in (
+        ATARI if task.atari else {},
+        PRESETS[check_preset(preset)][task.kind],
+        {"num_envs": 1} if task.one_copy else {},
+        given,
+    ):
+        for pair in TWINS:
+            if any(name in layer for name in pair):
+                values |= dict.fromkeys(pair)
+        values |= layer
+    length = values["steps"] or Settings.steps
+    values |= {name: int(v * length) for name, v in values.items() if isinstance(v, Fraction)}
+    if values["gradient_steps"] == -1:
+        values["gradient_steps"] = values["train_freq"]
+    if values["target_update_interval"] == 0 and "tau" not in given:
+        values["tau"] = 1.0
+    if "learning_starts" not in given and "buffer_size" in given:
+        values["learning_starts"] = min(values["learning_starts"], values["buffer_size"])
+    settings = Settings(**values)
+    _check(settings, task)
+    return settings
+
+
+def _check(s: Settings, task: Task) -> None:
+    support = (s.v_min, s.v_max)
+    refusals = [
+        (s.gradient_steps == 0, "gradient_steps is 0, so no update would happen."),
+        (
+            s.buffer_size < max(s.train_freq, s.num_envs),
+            f"buffer_size ({s.buffer_size}) must hold the steps between two blocks of updates: "
+            f"raise it, or lower train_freq ({s.train_freq}) and num_envs ({s.num_envs}).",
+        ),
+        (
+            s.target_update_interval == 0 and s.tau < 1,
+            "tau moves the target network, and target_update_interval=0 means that there is none.",
+        ),
+        (
+            s.target_return is not None and s.eval_every == 0,
+            "target_return needs evaluation. Set eval_every above 0.",
+        ),
+        (support.count(None) == 1, "Give both v_min and v_max, or neither."),
+        (
+            s.v_min is not None and s.v_max is not None and s.v_min >= s.v_max,
+            f"v_min ({s.v_min}) must be below v_max ({s.v_max}).",
+        ),
+        (
+            None not in support and s.head != "categorical",
+            f"v_min and v_max place the categorical head's atoms, and head is {s.head}.",
+        ),
+        (
+            s.workers > 0 and task.one_copy,
+            "An env instance cannot move to a worker. Give a function that makes a new env.",
+        ),
+        (
+            s.workers > s.num_envs,
+            f"Each of the {s.workers} workers needs an env. Raise num_envs ({s.num_envs}).",
+        ),
+    ]
+    for refused, reason in refusals:
+        if refused:
+            raise InputError(reason)

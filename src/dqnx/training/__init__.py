@@ -1,0 +1,1 @@
+"""The ways to drive the learner: `train`'s loop with its two drivers, and `Learner`."""

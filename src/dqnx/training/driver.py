@@ -1,0 +1,28 @@
+"""What the loop needs from a way of collecting steps."""
+
+import abc
+from typing import Any
+
+from dqnx.training.core import Core
+from dqnx.training.signals import StopRequest
+
+
+class Driver(abc.ABC):
+    core: Core
+    # The packed action, reward and flags of each step, until the log takes them.
+    events: bytearray
+    # False once an error has left state that must not be saved.
+    whole = True
+
+    @abc.abstractmethod
+    def advance(self, steps: int, episodes: int, stop: StopRequest) -> None:
+        """Collects and learns until either count is reached. Where it stops changes nothing."""
+
+    @abc.abstractmethod
+    def snapshot(self) -> dict[str, Any]: ...
+
+    @abc.abstractmethod
+    def restore(self, snapshot: dict[str, Any]) -> None: ...
+
+    def close(self) -> None:
+        self.core.close()

@@ -1,0 +1,185 @@
+"""The learner for a loop of the user's own, or for logged data."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dqnx.agent import Agent
+from dqnx.envs.gym import checked_mask, checked_reward
+from dqnx.errors import InputError
+from dqnx.flags import ENDED, EXPLORED, FIRST, ending
+from dqnx.learning import schedules
+from dqnx.learning.model import Policy
+from dqnx.settings import Settings, Task, parse_settings
+from dqnx.spaces import Actions, Layout, kind_of, parts_of
+from dqnx.storage.folder import Manifest, RunFolder
+from dqnx.training import setup
+from dqnx.training.stepper import Stepper
+
+
+class Learner:
+    """Takes one env's steps, one at a time, and takes the updates that they make due.
+
+    Observations are single ones even with `frame_stack`. A step that does not start where the
+    last one ended begins a new episode, so logged steps may come in any order.
+    """
+
+    def __init__(
+        self,
+        observation_space: Any,
+        action_space: Any,
+        *,
+        preset: str | None = None,
+        init: Agent | str | Path | None = None,
+        network: Any = None,
+        target: Any = None,
+        exploration: Any = None,
+        **settings: Any,
+    ):
+        start, parts = setup.starting_agent(init, setup.Parts(network, target, exploration))
+        seen, actions = parts_of(observation_space), Actions.of(action_space)
+        masked = start is not None and start.model.layout.masked
+
+        def layout_of(s: Settings) -> Layout:
+            return Layout(seen, actions, masked, s.max_image_size)
+
+        task, given = Task(kind_of(seen), one_copy=True), parse_settings(settings)
+        s = setup.choose_settings(task, preset, given, parts, start, layout_of)
+        self._begin(layout_of(s), s, parts, start.policy if start else None)
+
+    def act(self, observation: Any, mask: Any = None) -> Any:
+        """An exploring action. Once given a mask, the learner needs one with every step."""
+        frame = self._frame(observation, mask, ended=False)
+        self._draws += 1
+        (action,), (explored,) = self._core.choose(self._stack_at(frame), self._draws)
+        self._greedy = -1 if explored else action
+        return self._layout.actions.action(action)
+
+    def observe(
+        self,
+        observation: Any,
+        action: Any,
+        reward: float,
+        next_observation: Any,
+        terminated: bool,
+        truncated: bool = False,
+        *,
+        mask: Any = None,
+        next_mask: Any = None,
+    ) -> None:
+        """Stores a step, and takes the updates now owed. A step that is refused changes nothing.
+
+        `next_mask` says what is allowed in `next_observation`. `mask` is only needed for a step
+        that `act` did not choose, at the start of an episode.
+        """
+        flags = ending(terminated, truncated)
+        if mask is not None:
+            self._use_masks()
+        next_frame = self._frame(next_observation, next_mask, ended=flags > 0)
+        frame = self._frame(observation, mask, ended=True)
+        index, reward = self._layout.actions.index(action), checked_reward(reward)
+        stack = self._stack_at(frame)
+        flags |= FIRST * (not self._continues(frame)) | EXPLORED * (index != self._greedy)
+        self._core.add(frame, index, reward, flags, next_frame)
+        self._stack, self._greedy = b"" if flags & ENDED else stack[len(frame) :] + next_frame, -1
+        if self.steps % self.settings.log_every == 0:
+            self._core.check_sound()
+
+    @property
+    def agent(self) -> Agent:
+        """The greedy agent as it is now; further learning does not change it."""
+        model = self._core.algorithm.model
+        return Agent(model, self._core.host_policy(), self.settings, step=self.steps)
+
+    @property
+    def steps(self) -> int:
+        return self._core.steps
+
+    @property
+    def episodes(self) -> int:
+        return self._core.episodes
+
+    @property
+    def updates(self) -> int:
+        return schedules.updates(self.settings, self.steps)
+
+    @property
+    def epsilon(self) -> float:
+        return schedules.epsilon(self.settings, self.steps, self.episodes)
+
+    def save(self, folder: str | Path) -> None:
+        """Saves everything. Saving to the same folder again writes only the new steps."""
+        home, agent = RunFolder(Path(folder).expanduser().resolve()), self.agent
+        with home.locked():
+            if home.path in self._homes and home.checkpoint.exists():
+                home, saved_at = self._homes[home.path]
+                if home.checkpoint.facts()["steps"] != saved_at:
+                    raise InputError(f"Another learner has since saved to {home.path}.")
+            elif home.path not in self._homes:
+                home.check_unused()
+            self._homes.setdefault(home.path, (home, self.steps))
+            layout = dataclasses.asdict(self._layout)
+            home.write_manifest(Manifest(self.settings, None, None, layout, self._parts.names()))
+            home.checkpoint.save(self._snapshot(), {"steps": self.steps})
+            self._homes[home.path] = home, self.steps
+            agent.save(home.last)
+
+    @classmethod
+    def load(
+        cls, folder: str | Path, *, network: Any = None, target: Any = None, exploration: Any = None
+    ) -> "Learner":
+        """A learner that goes on exactly as the saved one would have."""
+        home = RunFolder(Path(folder).expanduser().resolve())
+        manifest, parts = home.read_manifest(), setup.Parts(network, target, exploration)
+        if manifest.env is not None:
+            raise InputError(f"{folder} holds a run of train. Go on with dqnx.resume.")
+        setup.check_needs(manifest, vars(parts))
+        learner = cls.__new__(cls)
+        learner._begin(Layout.from_dict(manifest.layout), manifest.settings, parts, None)
+        with home.locked():
+            state, _ = home.checkpoint.load(learner._snapshot())
+        learner._core.restore(state["core"])
+        learner._stack = state["stack"].tobytes()
+        learner._draws, learner._greedy = state["choices"].tolist()
+        learner._homes[home.path] = home, learner.steps
+        return learner
+
+    def _begin(self, layout: Layout, s: Settings, parts: setup.Parts, start: Policy | None) -> None:
+        self.settings, self._layout, self._parts = s, layout, parts
+        self._core = Stepper(parts.algorithm(layout, s), s.seed, start, overlap=False)
+        self._stack = b""  # what the env sees now; nothing between episodes
+        self._draws, self._greedy = 0, -1
+        self._homes: dict[Path, tuple[RunFolder, int]] = {}
+
+    def _snapshot(self) -> dict[str, Any]:
+        return {
+            "core": self._core.snapshot(),
+            "stack": np.frombuffer(self._stack, np.uint8),
+            "choices": np.array([self._draws, self._greedy]),
+        }
+
+    def _use_masks(self) -> None:
+        if self._layout.masked:
+            return
+        if self.steps:
+            raise InputError("This learner's steps so far had no masks, so it cannot take one now.")
+        masked = dataclasses.replace(self._layout, masked=True)
+        self._begin(masked, self.settings, self._parts, self._core.host_policy())
+
+    def _frame(self, observation: Any, mask: Any, ended: bool) -> bytes:
+        if mask is not None:
+            self._use_masks()
+        allowed = checked_mask(self._layout, mask, ended) if self._layout.masked else None
+        return self._layout.encode(observation, allowed)
+
+    def _continues(self, frame: bytes) -> bool:
+        """Whether the last step ended at this observation. The mask comes last, and may differ."""
+        seen = len(frame) - self._layout.masked * self._layout.fields[-1].nbytes
+        return self._stack[-len(frame) :][:seen] == frame[:seen]
+
+    def _stack_at(self, frame: bytes) -> bytes:
+        if self._continues(frame):
+            return self._stack[: -len(frame)] + frame
+        return frame * self.settings.frame_stack

@@ -1,0 +1,266 @@
+"""The one loop: let a driver advance to the next thing that is due, then do that thing."""
+
+import contextlib
+import dataclasses
+import math
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from dqnx.agent import Agent
+from dqnx.errors import Interrupted, RunError
+from dqnx.learning import schedules
+from dqnx.seeds import derive_seed
+from dqnx.settings.declaration import MAX_STEPS
+from dqnx.storage import metrics
+from dqnx.training import tally
+from dqnx.training.display import Display
+from dqnx.training.evaluation import Abandoned, Evaluation, Evaluator
+from dqnx.training.python_driver import PythonDriver
+from dqnx.training.recorder import Recorder
+from dqnx.training.run import Progress, Reason, Run
+from dqnx.training.setup import Plan
+from dqnx.training.signals import StopRequest
+
+# Confirming a target takes at least and at most this many further evaluations.
+CONFIRM_ROUNDS = (2, 8)
+RANDOM_EPISODES = 10
+
+
+@dataclasses.dataclass
+class Marks:
+    """The steps at which things were last done. A checkpoint stores them."""
+
+    logged: int = 0
+    evaluated: int = 0
+    saved: int = 0
+    seconds: float = 0.0
+    solved: bool = False
+
+
+class Loop:
+    def __init__(self, plan: Plan, recorder: Recorder, display: Display, callback: Callable | None):
+        self.plan, self.settings = plan, plan.settings
+        self.recorder, self.display, self.callback = recorder, display, callback
+        self.driver = plan.driver()
+        self.core = self.driver.core
+        self.marks, self.stop = Marks(), StopRequest()
+        self._open_episodes = np.zeros((2, self.settings.num_envs))
+        self._evaluator: Evaluator | None = None
+        self._began = time.monotonic()
+
+    def run(self) -> Run:
+        """Goes on from the folder's checkpoint, if it has one."""
+        with contextlib.ExitStack() as stack:
+            stack.callback(self._close)
+            self._restore()
+            stack.enter_context(self.stop.listening())
+            stack.enter_context(self.display.live())
+            try:
+                reason = self._until_stopped()
+            except Exception:
+                # An env's error or a callback's leaves the state whole, so the run can go on.
+                if self.driver.whole and self.core.steps:
+                    with contextlib.suppress(Exception):
+                        self._save()
+                raise
+            run = self._result(self._save(), reason)
+        if reason == "interrupted":
+            where = f"Resume {run.folder}" if run.folder else "This error's `run` has the agent"
+            error = Interrupted(f"Stopped at step {run.steps:,}. {where} to go on.")
+            error.run = run
+            raise error
+        return run
+
+    def _until_stopped(self) -> Reason:
+        s, marks = self.settings, self.marks
+        while not (marks.solved and s.target_return is not None):
+            self._advance()
+            if self.stop.requested:
+                return "interrupted"
+            spent = (
+                self.core.steps >= self._steps_limit or self.core.episodes >= self._episode_limit
+            )
+            try:
+                row = self._log_if_due(spent)
+            except Abandoned:
+                return "interrupted"
+            answer = row and self.callback and self.callback(Progress(row, self._agent))
+            if not marks.solved and (spent or answer is True or answer is np.True_):
+                return "finished" if spent else "callback"
+            if self.core.steps >= _next(marks.saved, s.checkpoint_every):
+                self._save()
+        return "target_return"
+
+    @property
+    def _steps_limit(self) -> int:
+        return self.settings.steps or MAX_STEPS
+
+    @property
+    def _episode_limit(self) -> int:
+        return self.settings.episodes or MAX_STEPS
+
+    def _advance(self) -> None:
+        s, marks, episodes = self.settings, self.marks, self._episode_limit
+        evaluation = _next(marks.evaluated, s.eval_every)
+        if self.core.steps >= evaluation and self._env_is_busy():
+            evaluation, episodes = MAX_STEPS, self.core.episodes + 1
+        due = (_next(marks.logged, s.log_every), _next(marks.saved, s.checkpoint_every), evaluation)
+        self.driver.advance(min(self._steps_limit, *due), episodes, self.stop)
+
+    def _env_is_busy(self) -> bool:
+        """Whether evaluation must wait, because training is using the only env."""
+        driver = self.driver
+        return (
+            self.plan.shares_env
+            and isinstance(driver, PythonDriver)
+            and not driver.between_episodes
+        )
+
+    def _log_if_due(self, spent: bool) -> metrics.Row | None:
+        s, marks, core = self.settings, self.marks, self.core
+        evaluate = core.steps >= _next(marks.evaluated, s.eval_every) and not self._env_is_busy()
+        evaluate |= spent and s.eval_every > 0 and marks.evaluated < core.steps
+        log = core.steps >= _next(marks.logged, s.log_every) or (
+            spent and marks.logged < core.steps
+        )
+        if not evaluate and not log:
+            return None
+        # Nothing is marked as done until the evaluation, which can be abandoned, is over.
+        open_episodes = self._open_episodes.copy()
+        row = tally.summarize(self.driver.events, open_episodes)
+        if s.target_return is not None and not self._env_is_busy():
+            evaluate |= row.get("exploring_return", -math.inf) >= s.target_return
+        new_best = False
+        if evaluate:
+            evaluated, new_best = self._evaluate()
+            row |= evaluated
+        row |= core.take_health() | {
+            "step": core.steps,
+            "episodes": core.episodes,
+            "updates": schedules.updates(s, core.steps),
+            "target_updates": schedules.target_updates(s, core.steps, core.episodes),
+            "seconds": round(self._seconds(), 3),
+            "epsilon": schedules.epsilon(s, core.steps, core.episodes),
+        }
+        self._open_episodes, self.driver.events, marks.logged = (
+            open_episodes,
+            bytearray(),
+            core.steps,
+        )
+        self.recorder.add(row)
+        self.display.show(row, new_best)
+        return row
+
+    def _evaluate(self) -> tuple[metrics.Row, bool]:
+        s, agent = self.settings, self._agent()
+        if self._evaluator is None:
+            self._evaluator = self.plan.evaluator(self.stop)
+        if self._env_is_busy():
+            assert isinstance(self.driver, PythonDriver)
+            self.driver.abandon_episodes()
+        result = self._play(agent, 0)
+        row = {
+            "eval_return": result.mean,
+            "eval_std": result.std,
+            "eval_q": result.predicted_q,
+            "eval_earned": result.earned,
+            "eval_top_action": float(result.action_shares.max()),
+        }
+        if not self.marks.evaluated:
+            episodes = min(s.eval_episodes, RANDOM_EPISODES)
+            random = self._evaluator.random(agent, episodes, derive_seed(s.seed, "random"))
+            row |= {"random_return": random.mean, "random_std": random.std}
+        solved = self._confirms_target(agent, result)
+        new_best = self.recorder.offer(dataclasses.replace(agent, score=result.mean), solved)
+        self.marks.evaluated, self.marks.solved = agent.step, solved
+        return row, new_best
+
+    def _confirms_target(self, agent: Agent, result: Evaluation) -> bool:
+        """Plays fresh episodes until their mean is clearly at the target, or is below it."""
+        target, returns = self.settings.target_return, np.zeros(0)
+        if target is None or result.mean < target:
+            return False
+        fewest, most = CONFIRM_ROUNDS
+        for round_ in range(1, most + 1):
+            returns = np.append(returns, self._play(agent, round_).returns)
+            if returns.mean() < target:
+                return False
+            # Two standard errors, since evaluating again and again gives luck many tries.
+            if (
+                round_ >= fewest
+                and returns.mean() - 2 * returns.std() / len(returns) ** 0.5 >= target
+            ):
+                return True
+        return False
+
+    def _play(self, agent: Agent, round_: int) -> Evaluation:
+        assert self._evaluator
+        seed = derive_seed(self.settings.seed, "evaluation", agent.step, round_)
+        return self._evaluator.greedy(agent, self.settings.eval_episodes, seed)
+
+    def _agent(self) -> Agent:
+        return self.plan.agent(self.core.host_policy(), self.core.steps)
+
+    def _seconds(self) -> float:
+        return self.marks.seconds + time.monotonic() - self._began
+
+    def _snapshot(self) -> dict[str, Any]:
+        return {
+            "core": self.core.snapshot(),
+            "driver": self.driver.snapshot(),
+            "events": np.array(self.driver.events, np.uint8),
+            "open_episodes": self._open_episodes,
+        }
+
+    def _save(self) -> Agent:
+        last, self.marks.saved = self._agent(), self.core.steps
+        marks = dataclasses.replace(self.marks, seconds=self._seconds())
+        try:
+            counts = {"steps": self.core.steps, "episodes": self.core.episodes}
+            self.recorder.save(last, self._snapshot(), counts | {"marks": vars(marks)})
+        except OSError as error:
+            raise RunError(
+                f"Cannot write the checkpoint at step {last.step:,}: {error}. "
+                "The one before it is still good."
+            ) from error
+        return last
+
+    def _restore(self) -> None:
+        folder, rows = self.recorder.folder, 0
+        if folder and folder.checkpoint.exists():
+            state, facts = folder.checkpoint.load(self._snapshot())
+            self.core.restore(state["core"])
+            self.driver.restore(state["driver"])
+            self.driver.events = bytearray(state["events"])
+            self._open_episodes = state["open_episodes"]
+            self.marks, rows = Marks(**facts["marks"]), facts["rows"]
+            self.marks.solved &= self.settings.target_return is not None
+        self.recorder.open(rows, self.plan.algorithm.model.make_torso, self.settings.tensorboard)
+
+    def _result(self, last: Agent, reason: Reason) -> Run:
+        core, folder = self.core, self.recorder.folder
+        return Run(
+            agent=self.recorder.best or last,
+            last=last,
+            settings=self.settings,
+            steps=core.steps,
+            episodes=core.episodes,
+            updates=schedules.updates(self.settings, core.steps),
+            metrics=metrics.to_columns(self.recorder.rows),
+            stopped_by=reason,
+            folder=folder.path if folder else None,
+        )
+
+    def _close(self) -> None:
+        self.driver.close()
+        self.recorder.close()
+        if self._evaluator:
+            self._evaluator.pool.close()
+
+
+def _next(done_at: int, period: int) -> int:
+    """The step at which something with this period is next due."""
+    return (done_at // period + 1) * period if period else MAX_STEPS + 1

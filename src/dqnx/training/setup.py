@@ -1,0 +1,159 @@
+"""Puts a run together from its env, its settings and the user's own parts."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+from dqnx import usercode
+from dqnx.agent import Agent, load
+from dqnx.envs.base import Source
+from dqnx.envs.compiled import CompiledSource, Framed
+from dqnx.errors import InputError
+from dqnx.learning.algorithm import Algorithm, algorithm_of
+from dqnx.learning.model import Policy, model_of
+from dqnx.settings import Settings, Task, check_preset, resolve, storable
+from dqnx.settings.declaration import MODEL_SETTINGS
+from dqnx.spaces import Layout
+from dqnx.storage.folder import Manifest
+from dqnx.training.compiled_driver import CompiledDriver
+from dqnx.training.core import Core
+from dqnx.training.driver import Driver
+from dqnx.training.evaluation import Evaluator
+from dqnx.training.python_driver import PythonDriver
+from dqnx.training.signals import StopRequest
+from dqnx.training.stepper import Stepper
+
+# A default replay shrinks to this for very large observations; a size that was asked for never does.
+DEFAULT_REPLAY_BYTES = 1 << 32
+
+
+@dataclasses.dataclass(frozen=True)
+class Parts:
+    """The user's own code, each as an object or as `file.py:name`."""
+
+    network: Any = None
+    target: Any = None
+    exploration: Any = None
+
+    def names(self) -> dict[str, str]:
+        return {part: usercode.describe(v) for part, v in vars(self).items() if v is not None}
+
+    def algorithm(self, layout: Layout, s: Settings) -> Algorithm:
+        found = {part: usercode.find(value) for part, value in vars(self).items()}
+        for part, value in found.items():
+            if value is not None and not callable(value):
+                raise InputError(f"{part}= must be callable, or name a callable as file.py:name.")
+        model = model_of(layout, s, found["network"])
+        return algorithm_of(model, found["target"], found["exploration"])
+
+
+def choose_settings(
+    task: Task,
+    preset: str | None,
+    given: dict[str, Any],
+    parts: Parts,
+    start: Agent | None,
+    layout_of: Any,
+) -> Settings:
+    """`layout_of` gives the layout for some settings."""
+    for rule in ("double", "munchausen"):
+        if parts.target is not None and given.get(rule):
+            raise InputError(f"target= replaces the built-in rule, so {rule} would do nothing.")
+    if start:
+        for name in MODEL_SETTINGS:
+            had = getattr(start.settings, name)
+            if given.get(name, had) != had:
+                raise InputError(f"The init agent has {name}={had}, so it cannot be {given[name]}.")
+        given = given | {name: getattr(start.settings, name) for name in MODEL_SETTINGS}
+    s = resolve(task, preset, given)
+    layout = layout_of(s)
+    if start:
+        check_fits(start.model.layout, layout, "The init agent", "this env")
+    if "buffer_size" not in given and check_preset(preset) == "default":
+        fits = max(DEFAULT_REPLAY_BYTES // layout.nbytes, s.train_freq, s.num_envs)
+        s = dataclasses.replace(s, buffer_size=min(s.buffer_size, fits))
+    return s
+
+
+def starting_agent(init: Any, parts: Parts) -> tuple[Agent | None, Parts]:
+    """The agent that `init=` names, and the parts with that agent's own network."""
+    if init is None:
+        return None, parts
+    agent = load(init, network=parts.network) if isinstance(init, str | Path) else init
+    if not isinstance(agent, Agent):
+        raise InputError(f"init= takes an agent, an agent file or a run folder, not {init!r}.")
+    return agent, dataclasses.replace(parts, network=parts.network or agent.model.make_torso)
+
+
+def check_fits(expected: Layout, found: Layout, who: str, where: str) -> None:
+    def words(layout: Layout) -> str:
+        seen = ", ".join(f"{p.name} {p.role} {p.sizes or p.shape}" for p in layout.parts)
+        masks = " with masks" * layout.masked
+        return f"{seen} and {layout.actions.count} actions{masks}"
+
+    if expected != found:
+        raise InputError(f"{who} has {words(expected)}, but {where} has {words(found)}.")
+
+
+def check_needs(manifest: Manifest, given: dict[str, Any]) -> None:
+    """Files hold no code, so the user must bring exactly the code that the run began with."""
+    for name, was in manifest.needs.items():
+        if given.get(name) is None:
+            raise InputError(
+                f"This run used {name}={was}. Files hold no code, and none that they name is run: "
+                f"give it again with {name}=... or --{name.replace('_', '-')}."
+            )
+    for name in vars(Parts()).keys() - manifest.needs.keys():
+        if given.get(name) is not None:
+            raise InputError(f"This run began without {name}=, and cannot change to one.")
+
+
+@dataclasses.dataclass
+class Plan:
+    """A run that is ready to begin."""
+
+    settings: Settings
+    source: Source
+    eval_source: Source
+    parts: Parts
+    start: Agent | None
+
+    def __post_init__(self) -> None:
+        self.layout = self.source.layout(self.settings)
+        check_fits(self.layout, self.eval_source.layout(self.settings), "The env", "eval_env")
+        if self.settings.workers and not self.source.takes_workers:
+            raise InputError(f"{self.source.name} does not step in Python, so it takes no workers.")
+        self.algorithm = self.parts.algorithm(self.layout, self.settings)
+
+    @property
+    def shares_env(self) -> bool:
+        return self.source.one_copy and self.eval_source is self.source
+
+    def manifest(self) -> Manifest:
+        s, needs = self.settings, self.parts.names()
+        apart = self.eval_source is not self.source
+        if not self.source.public:
+            needs["env"] = self.source.name
+        if apart and not self.eval_source.public:
+            needs["eval_env"] = self.eval_source.name
+        if objects := s.env_kwargs.keys() - storable(s)["env_kwargs"].keys():
+            needs["env_kwargs"] = f"{{{', '.join(sorted(objects))}}}"
+        eval_env = self.eval_source.name if apart else None
+        return Manifest(s, self.source.name, eval_env, dataclasses.asdict(self.layout), needs)
+
+    def agent(self, policy: Policy, step: int) -> Agent:
+        needs = tuple(name for name in ("env", "env_kwargs") if name in self.manifest().needs)
+        return Agent(self.algorithm.model, policy, self.settings, self.source.name, needs, step)
+
+    def driver(self) -> Driver:
+        s, source, start = self.settings, self.source, self.start and self.start.policy
+        if isinstance(source, CompiledSource):
+            core = Core(self.algorithm, s.seed, start)
+            return CompiledDriver(core, Framed(source.env, self.layout))
+        stepper = Stepper(self.algorithm, s.seed, start, s.overlap)
+        return PythonDriver(stepper, source.pool(self.layout, s, s.num_envs), source.replayable)
+
+    def evaluator(self, stop: StopRequest) -> Evaluator:
+        s, source = self.settings, self.eval_source
+        pool = source.pool(self.layout, s, min(s.eval_episodes, source.evaluation_width))
+        return Evaluator(pool, source, s.eval_max_steps, stop)

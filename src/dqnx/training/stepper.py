@@ -1,0 +1,103 @@
+"""Feeds the learner from Python, one step at a time."""
+
+import functools
+import struct
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from dqnx.flags import ENDED, EXPLORED
+from dqnx.learning.algorithm import Algorithm, Training
+from dqnx.learning.model import Policy
+from dqnx.replay.ring import Transitions
+from dqnx.training.core import Core
+
+# A step's action, reward and flags. Its two frames follow.
+EVENT = struct.Struct("=ifi")
+
+
+class Stepper(Core):
+    """With `overlap`, a chunk is learned on another thread while the next one is collected.
+
+    Acting is then always exactly one chunk behind, so timing never changes the result.
+    """
+
+    def __init__(self, algorithm: Algorithm, seed: int, start: Policy | None, overlap: bool):
+        super().__init__(algorithm, seed, start)
+        self._act, self._learn = compiled_steps(algorithm, overlap)
+        self._thread = ThreadPoolExecutor(1, "dqnx-learner") if overlap else None
+        self._learning: Future | None = None
+        self._acting = self.policy
+        self._pending = bytearray()
+        ring = algorithm.ring
+        self._chunk_shape = (ring.chunk, ring.num_envs, -1)
+        self._chunk_steps = ring.chunk * ring.num_envs
+
+    def choose(self, stacks: bytes, draw: int) -> list[list[int]]:
+        """Each env's action index, and its EXPLORED flag. `draw` numbers the random choice."""
+        clock = np.array((self.seed, draw, self.steps, self.episodes), np.uint32)
+        choices, self.memory = self._act(
+            self._acting, self.memory, self.algorithm.model.as_stacks(stacks), clock
+        )
+        return np.asarray(choices).tolist()
+
+    def add(self, frame: bytes, action: int, reward: float, flags: int, next_frame: bytes) -> bytes:
+        """Takes one step of the next env in turn, and gives its packed event."""
+        event = EVENT.pack(action, reward, flags)
+        self._pending += event + frame + next_frame
+        self.steps += 1
+        self.episodes += flags & ENDED > 0
+        if self.steps % self._chunk_steps == 0:
+            self._learn_pending()
+        return event
+
+    def settle(self) -> None:
+        if self._learning:
+            self.policy, self.training = self._learning.result()
+            self._learning = None
+
+    def snapshot(self) -> dict[str, Any]:
+        return super().snapshot() | {
+            "acting": self._acting if self._thread else None,
+            "pending": np.array(self._pending, np.uint8),
+        }
+
+    def restore(self, snapshot: dict[str, Any]) -> None:
+        super().restore(snapshot)
+        self._acting = snapshot["acting"] or self.policy
+        self._pending = bytearray(snapshot["pending"])
+
+    def close(self) -> None:
+        if self._thread:
+            self._thread.shutdown()
+
+    def _learn_pending(self) -> None:
+        rows = np.frombuffer(self._pending, self.algorithm.ring.word).reshape(self._chunk_shape)
+        self._pending = bytearray()
+        if self._thread:
+            self.settle()
+            self._learning = self._thread.submit(self._learn, self.policy, self.training, rows)
+        else:
+            self.policy, self.training = self._learn(self.policy, self.training, rows)
+        self._acting = self.policy
+
+
+@functools.lru_cache(maxsize=16)
+def compiled_steps(algorithm: Algorithm, overlap: bool) -> tuple[Any, Any]:
+    def act(policy: Policy, memory: Any, stacks: Array, clock: Array) -> tuple[Array, Any]:
+        actions, explored, memory = algorithm.act(policy, memory, stacks, clock)
+        return jnp.stack([actions, explored * EXPLORED]), memory
+
+    def learn(policy: Policy, training: Training, rows: Array) -> tuple[Policy, Training]:
+        event, frames = jnp.split(rows, [EVENT.size // rows.dtype.itemsize], axis=-1)
+        action, reward, flags = jnp.unstack(event.view(jnp.int32), axis=-1)
+        frame, next_frame = jnp.split(frames, 2, axis=-1)
+        steps = Transitions(frame, action, reward.view(jnp.float32), flags, next_frame)
+        return algorithm.learn(policy, training, steps)
+
+    # While learning overlaps, the old policy is still acting.
+    return jax.jit(act), jax.jit(learn, donate_argnums=1 if overlap else (0, 1))

@@ -1,0 +1,68 @@
+"""Finds the object that a user names as `file.py:name` or `package.module:name`."""
+
+import functools
+import importlib
+import importlib.util
+import sys
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import cloudpickle
+
+from dqnx.errors import InputError, nearest
+
+
+def import_module(where: str) -> ModuleType:
+    if where.endswith(".py"):
+        path = Path(where).expanduser().resolve()
+        if not path.is_file():
+            raise InputError(f"There is no file {where}.")
+        return _run_file(path, path.stat().st_mtime_ns)
+    # The `dqnx` command, unlike `python`, does not look in the current folder by itself.
+    _search_also(Path.cwd())
+    try:
+        return importlib.import_module(where)
+    except (ModuleNotFoundError, ValueError, TypeError) as error:
+        raise InputError(f"Cannot import {where!r}: {error}.") from error
+
+
+def find(reference: Any) -> Any:
+    """The object that `reference` names. Anything but a string is already that object."""
+    if not isinstance(reference, str):
+        return reference
+    where, _, name = reference.rpartition(":")
+    if not where:
+        raise InputError(f"{reference!r} must have the form file.py:name or package.module:name.")
+    module = import_module(where)
+    if not hasattr(module, name):
+        raise InputError(f"{where} defines no {name!r}.{nearest(name, dir(module))}")
+    return getattr(module, name)
+
+
+def describe(thing: Any) -> str:
+    """A name to show for a reference, function, class or instance."""
+    if isinstance(thing, str):
+        return thing
+    return getattr(thing, "__name__", type(getattr(thing, "unwrapped", thing)).__name__)
+
+
+def _search_also(folder: Path) -> None:
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
+
+
+@functools.cache
+def _run_file(path: Path, modified: int) -> ModuleType:
+    """Runs a file once for each saved version of it."""
+    spec = importlib.util.spec_from_file_location(f"dqnx_user_{path.stem}", path)
+    assert spec and spec.loader
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    _search_also(path.parent)
+    try:
+        spec.loader.exec_module(module)
+    except Exception as error:
+        raise InputError(f"{path} failed to load: {type(error).__name__}: {error}") from error
+    # Workers, also those on other machines, cannot import it by name.
+    cloudpickle.register_pickle_by_value(module)
+    return module
