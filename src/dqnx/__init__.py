@@ -12,6 +12,12 @@ if TYPE_CHECKING:
     from dqnx.envs.compiled import CompiledEnv
     from dqnx.learning.bellman import double_td_target, td_error, td_target
     from dqnx.learning.schedules import linear_schedule
+    from dqnx.experiments.export import export
+    from dqnx.experiments.report import report
+    from dqnx.experiments.sweep import sweep
+    from dqnx.experiments.tune import tune
+    from dqnx.experiments.video import play
+    from dqnx.lessons.reference import TabularQ, exact_q
     from dqnx.settings import Settings
     from dqnx.training.api import resume, train
     from dqnx.training.deploy import evaluate, make_env
@@ -37,6 +43,13 @@ __all__ = [
     "td_error",
     "td_target",
     "train",
+    "export",
+    "report",
+    "sweep",
+    "tune",
+    "play",
+    "TabularQ",
+    "exact_q",
 ]
 
 _HOMES = {
@@ -44,6 +57,12 @@ _HOMES = {
     "envs.compiled": ("CompiledEnv",),
     "learning.bellman": ("double_td_target", "td_error", "td_target"),
     "learning.schedules": ("linear_schedule",),
+    "experiments.export": ("export",),
+    "experiments.report": ("report",),
+    "experiments.sweep": ("sweep",),
+    "experiments.tune": ("tune",),
+    "experiments.video": ("play",),
+    "lessons.reference": ("TabularQ", "exact_q"),
     "settings": ("Settings",),
     "training.api": ("resume", "train"),
     "training.deploy": ("evaluate", "make_env"),

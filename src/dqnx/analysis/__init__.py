@@ -1,1 +1,1 @@
-"""Reads a run's log: its curves, and what went wrong."""
+"""Reads a run's log: its curves, what went wrong, and how seeds compare."""

@@ -13,6 +13,7 @@ from jaxtyping import Array
 from dqnx.envs.base import Outcome, Pool, Source
 from dqnx.errors import BadValue, InputError
 from dqnx.flags import ENDED, TERMINAL
+from dqnx.keys import ENV, stream_key
 from dqnx.runtime import prepare_jax
 from dqnx.settings import Settings
 from dqnx.spaces import Layout
@@ -37,12 +38,16 @@ class CompiledEnv(abc.ABC):
         return None
 
 
+def _key(seed: Any) -> Array:
+    return stream_key(seed, ENV, 0)
+
+
 class Framed:
     """A compiled env in the learner's terms: frames, action indices and flags."""
 
     def __init__(self, env: CompiledEnv, layout: Layout):
         self.env, self.layout = env, layout
-        key = jax.eval_shape(jax.random.key, 0)
+        key = jax.eval_shape(_key, 0)
         first = jax.eval_shape(env.reset, key)[0]
         self._types = jax.eval_shape(lambda s, k: env.step(s, self._action(0), k)[0], first, key)
 
@@ -76,7 +81,7 @@ class CompiledPool(Pool):
         self.size = size
 
         def start(seed: Array) -> tuple[Any, Array]:
-            key, reset_key = jax.random.split(jax.random.key(seed))
+            key, reset_key = jax.random.split(_key(seed))
             state, frame = framed.reset(reset_key)
             return (state, key), frame
 
@@ -113,8 +118,8 @@ class CompiledGame(gymnasium.Env):
 
     def __init__(self, env: CompiledEnv):
         self.observation_space, self.action_space = env.observation_space, env.action_space
-        self._reset = jax.jit(lambda seed: env.reset(jax.random.key(seed)))
-        self._step = jax.jit(lambda state, a, seed: env.step(state, a, jax.random.key(seed)))
+        self._reset = jax.jit(lambda seed: env.reset(_key(seed)))
+        self._step = jax.jit(lambda state, a, seed: env.step(state, a, _key(seed)))
         self._mask = jax.jit(env.action_mask)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict]:
@@ -144,7 +149,7 @@ class CompiledSource(Source):
         prepare_jax()
         self.name, self.env, self.public = name, env, public
         self.observation_space, self.action_space = env.observation_space, env.action_space
-        mask = jax.eval_shape(lambda: env.action_mask(env.reset(jax.random.key(0))[0]))
+        mask = jax.eval_shape(lambda: env.action_mask(env.reset(_key(0))[0]))
         self.masked = mask is not None
 
     def pool(self, layout: Layout, s: Settings, size: int) -> Pool:

@@ -144,7 +144,12 @@ class GymSource(Source):
             return self._spare[0]
         if render_mode is None:
             return self._spare.pop() if self._spare else self._make()
-        return self._make(render_mode=render_mode)
+        try:
+            return self._make(render_mode=render_mode)
+        except TypeError as error:
+            if "render_mode" not in str(error):
+                raise
+            return self._make()  # it may set its mode by itself
 
     def close(self) -> None:
         while self._spare and not self.one_copy:

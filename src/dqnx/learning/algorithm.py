@@ -1,5 +1,6 @@
 """The one learner: `init`, `act` and `learn`, pure functions over one state tree."""
 
+import dataclasses
 import functools
 import math
 from typing import Any, NamedTuple
@@ -12,19 +13,17 @@ from jaxtyping import Array, Bool, Float, Int, UInt32
 from dqnx.learning import scaling as scale
 from dqnx.learning import schedules, update
 from dqnx.learning.bellman import TargetRule
-from dqnx.learning.exploration import Exploration, HeldActions, epsilon_greedy
+from dqnx.learning.exploration import ENOUGH_CLUES, Exploration, HeldActions, count_clues, epsilon_greedy
+from dqnx.keys import ACT, INIT, LEARN, stream_key
 from dqnx.learning.model import Model, Policy, Stacks
 from dqnx.learning.packing import Packed
-from dqnx.flags import ENDED, EXPLORED, FIRST, TERMINAL
+from dqnx.flags import ENDED, EXPLORED, FIRST, LOGGED, TERMINAL
 from dqnx.replay.ring import Replay, Ring, Transitions
 from dqnx.replay.samplers import Prioritized, Uniform
 
 # The updates of a group share one draw from replay and one pass of the target network.
 GROUP_STEPS = 2048
 GROUP_INPUTS = 1 << 20
-
-# Random streams. A key is (seed + stream, counter), so no key is ever stored.
-INIT, ACT, LEARN, ENV = range(4)
 
 # What `Training.sums` adds up over groups, after their count.
 SUMMED = ("loss", *update.Health._fields)
@@ -45,11 +44,6 @@ class Training(NamedTuple):
     sums: Float[Array, " summed"]
 
 
-def stream_key(seed: Array, stream: int, counter: Any) -> Array:
-    words = jnp.stack([seed.astype(jnp.uint32) + stream, jnp.asarray(counter, jnp.uint32)])
-    return jax.random.wrap_key_data(words, impl="threefry2x32")
-
-
 class Algorithm:
     def __init__(self, model: Model, rule: TargetRule | None, exploration: Exploration | None):
         self.model = model
@@ -68,6 +62,8 @@ class Algorithm:
 
     def init(self, seed: UInt32[Array, ""], policy: Policy | None) -> tuple[Policy, Training]:
         policy = policy or self.model.new_policy(stream_key(seed, INIT, 0))
+        if isinstance(self.exploration, HeldActions):
+            policy = policy._replace(clues=jnp.zeros(2))
         zero, tracked = jnp.zeros((), jnp.int32), policy.scaling.returns is not None
         return policy, Training(
             target=policy.weights if self.has_target else None,
@@ -99,10 +95,13 @@ class Algorithm:
         keys = jax.vmap(functools.partial(stream_key, seed, ACT))(counters)
         q = self.model.q_values(policy, stacks, jax.random.fold_in(keys[0], 1))
         epsilon = jnp.broadcast_to(schedules.epsilon(self.settings, steps, episodes), len(q))
+        explore = self.exploration
+        if policy.clues is not None:
+            explore = dataclasses.replace(explore, searching=policy.clues[1] < ENOUGH_CLUES)
         if memory is None:
-            actions = jax.vmap(self.exploration)(q, epsilon, keys)
+            actions = jax.vmap(explore)(q, epsilon, keys)
         else:
-            actions, memory = jax.vmap(self.exploration)(q, epsilon, keys, memory)
+            actions, memory = jax.vmap(explore)(q, epsilon, keys, memory)
         chosen = jnp.where(actions[:, None] == jnp.arange(q.shape[1]), q, -jnp.inf).max(-1)
         # A user's own exploration cannot break a mask either.
         actions = jnp.where(chosen > -jnp.inf, actions, q.argmax(-1)).astype(jnp.int32)
@@ -134,6 +133,9 @@ class Algorithm:
         if returns is not None and running is not None:
             discounts = jnp.where(steps.flags & TERMINAL, 0, s.gamma)
             returns, running = scale.follow_returns(returns, running, steps.reward, discounts)
+        if policy.clues is not None:
+            clues = count_clues(policy.clues, steps.reward, steps.flags & TERMINAL > 0)
+            policy = policy._replace(clues=clues)
         replay = self.ring.store(state.replay, steps)
         sampler = self.sampler.admit(state.sampler, replay, state.replay.oldest)
         policy = policy._replace(scaling=scaling._replace(inputs=inputs, returns=returns))
@@ -147,7 +149,11 @@ class Algorithm:
         key, shape = stream_key(state.seed, LEARN, index), (self.group, s.batch_size)
         beta = schedules.priority_beta(s, step)
         starts, weights = self.sampler.draw(state.sampler, replay, key, shape, beta)
-        stop_flags = FIRST | EXPLORED if s.n_steps_greedy else FIRST
+        stop_flags: Any = FIRST
+        if s.n_steps_greedy:
+            # While most actions are random, long biased sums teach faster than short true ones.
+            fallen = schedules.epsilon_has_fallen(s, step, state.episodes)
+            stop_flags |= LOGGED | EXPLORED * fallen
         batch = self.ring.read(replay, starts.ravel(), s.gamma, s.n_steps, stop_flags)
 
         target = policy._replace(weights=state.target or policy.weights)
@@ -207,7 +213,7 @@ class Algorithm:
             return self.model.pack(self.model.network(weights).scale_outputs(factor))
 
         target = state.target and rescale(state.target)
-        return Policy(rescale(policy.weights), scaling), state._replace(target=target)
+        return Policy(rescale(policy.weights), scaling, policy.clues), state._replace(target=target)
 
     def _group_size(self) -> int:
         s = self.settings

@@ -19,11 +19,13 @@ Exploration = Callable[..., Any]
 ZETA_EXPONENT = 1.7
 LONGEST_HOLD = 50
 MEAN_SPELL = 500  # steps between an env's draws of whether it holds actions
+# Until rewards have given this many clues, every env holds actions, with ε at least this.
+ENOUGH_CLUES, SEARCHING_EPSILON = 20, 0.5
 
 
 def epsilon_greedy(q: Float[Array, " actions"], epsilon: Array, key: Array) -> Int[Array, ""]:
-    chance, pick = jax.random.uniform(key, (2,))
-    return _pick(q, chance < epsilon, pick)
+    chance_key, pick_key = jax.random.split(key)
+    return _pick(q, jax.random.uniform(chance_key) < epsilon, pick_key)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,26 +36,39 @@ class HeldActions:
     """
 
     share: float
+    searching: Any = False
     memory = np.zeros(3, np.int32)  # in a spell of holding?, the action, the steps left
 
     def __call__(
         self, q: Float[Array, " actions"], epsilon: Array, key: Array, memory: Array
     ) -> tuple[Array, Array]:
         holding, held, left = memory
-        chance, pick, length, spell = jax.random.uniform(key, (4,))
+        chance_key, pick_key = jax.random.split(key)
+        chance, length, spell = jax.random.uniform(chance_key, (3,))
         spell *= MEAN_SPELL
         holding = jnp.where(spell < 1, spell < self.share, holding)
+        epsilon = jnp.maximum(epsilon, SEARCHING_EPSILON * self.searching)
         goes_on = (left > 0) & (q[held] > -jnp.inf)
-        action = jnp.where(goes_on, held, _pick(q, chance < epsilon, pick))
+        action = jnp.where(goes_on, held, _pick(q, chance < epsilon, pick_key))
         # The inverse of a power law's tail.
         steps = jnp.minimum(length ** (-1 / (ZETA_EXPONENT - 1)), LONGEST_HOLD).astype(jnp.int32)
-        left = jnp.where(goes_on, left, jnp.where(chance < epsilon * holding, steps, 1)) - 1
+        holds = (chance < epsilon) & ((holding > 0) | self.searching)
+        left = jnp.where(goes_on, left, jnp.where(holds, steps, 1)) - 1
         return action, jnp.stack([holding, action, left])
 
 
-def _pick(q: Array, at_random: Bool[Array, ""], uniform: Float[Array, ""]) -> Int[Array, ""]:
+def count_clues(
+    clues: Float[Array, " 2"], rewards: Array, terminal: Array
+) -> Float[Array, " 2"]:
+    """`clues` is the last reward, and a count of the steps that set one path apart from another:
+    those whose reward differs from the one before, or that end a stream of rewards."""
+    rewards = rewards.ravel()
+    changed = rewards != jnp.concatenate([clues[:1], rewards[:-1]])
+    telling = changed | (terminal.ravel() & (rewards != 0))
+    return jnp.stack([rewards[-1], clues[1] + telling.sum()])
+
+
+def _pick(q: Array, at_random: Bool[Array, ""], key: Array) -> Int[Array, ""]:
     """Any allowed action, or any of the best: an agent that knows nothing must not stand still."""
     candidates = jnp.where(at_random, q > -jnp.inf, q == q.max())
-
-    rank = jnp.floor(uniform * candidates.sum())
-    return (jnp.cumsum(candidates) > rank).argmax()
+    return jnp.where(candidates, jax.random.uniform(key, q.shape), -1).argmax()

@@ -12,7 +12,9 @@ from jaxtyping import Array, Bool, Float, Shaped
 
 from dqnx.errors import InputError
 from dqnx.learning import scaling as scale
+from dqnx.learning.convolution import computed_once
 from dqnx.learning.heads import head_of
+from dqnx.keys import INIT, stream_key
 from dqnx.learning.network import Inputs, QNetwork, Shapes, TorsoMaker
 from dqnx.learning.packing import Packed, Packing
 from dqnx.runtime import prepare_jax
@@ -27,6 +29,7 @@ class Policy(NamedTuple):
 
     weights: Packed
     scaling: scale.Scaling
+    clues: Array | None = None  # only while training; see `exploration.count_clues`
 
 
 class Model:
@@ -37,7 +40,7 @@ class Model:
         self.layout, self.settings, self.make_torso = layout, settings, make_torso
         self.head = head_of(settings)
         self.shapes = _input_shapes(layout, settings.frame_stack)
-        network = eqx.filter_eval_shape(lambda: self._new_network(jax.random.key(0)))
+        network = eqx.filter_eval_shape(lambda: self._new_network(stream_key(0, INIT, 0)))
         arrays, self._rest = eqx.partition(network, lambda x: isinstance(x, jax.ShapeDtypeStruct))
         if any(leaf.dtype != np.float32 for leaf in jax.tree.leaves(arrays)):
             raise InputError("Every array in network= must be float32, since all are trained.")
@@ -74,19 +77,15 @@ class Model:
         """What the torso sees. Stacked frames lie side by side, or as further channels."""
         decoded, inputs, vector = self.layout.decode(stacks), {}, []
         for field in self.layout.fields:
-            x = decoded[field.name]
-            if field.name in scaling.inputs:
-                x = scale.standardize(scaling.inputs[field.name], x)
-            elif field.name.startswith("image"):
-                x = x / field.parts[0].peak
-            if field.name.startswith("image"):
-                inputs[field.name] = jnp.moveaxis(x, 1, 3).reshape(len(x), *self.shapes[field.name])
+            x, moments = decoded[field.name], scaling.inputs.get(field.name)
+            if field.name == "numbers":
+                vector.append(x if moments is None else scale.standardize(moments, x))
             elif field.name == "symbols":
                 owner, value = one_hot_table(self.layout)
                 x = x if x.shape[-1] == 1 else x[..., owner]
                 vector.append((x == value).astype(jnp.float32))
-            elif field.name == "numbers":
-                vector.append(x)
+            elif field.name != "mask":
+                inputs[field.name] = computed_once(_image_input, x, moments, field.parts[0].peak)
         if vector:
             inputs["vector"] = jnp.concatenate(vector, axis=-1).reshape(len(stacks), -1)
         return inputs
@@ -153,3 +152,13 @@ def _input_shapes(layout: Layout, stack: int) -> Shapes:
         if part.role != "image"
     )
     return shapes | ({"vector": (width * stack,)} if width else {})
+
+
+def _image_input(stack: Array, moments: scale.Moments | None, peak: float) -> Array:
+    # Bytes are cheaper to reorder than floats; the barrier keeps the two steps in that order.
+    x = jax.lax.optimization_barrier(jnp.moveaxis(stack, 1, 3))
+    if moments is None:
+        x = x / peak
+    else:
+        x = scale.standardize(moments._replace(mean=moments.mean[:, :, None]), x)
+    return x.reshape(*x.shape[:3], -1)

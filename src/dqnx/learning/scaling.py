@@ -41,8 +41,12 @@ def observe(moments: Moments, batch: Array) -> Moments:
     share = len(batch) / count
     # Starting from a real value keeps a constant feature's variance at exactly 0.
     mean = jnp.where(moments.count == 0, batch[0], moments.mean)
-    shift = (batch - mean).mean(0)
-    added = jnp.square(batch - mean - shift).mean(0) + (1 - share) * jnp.square(shift)
+    gaps, even = (batch - mean).reshape(len(batch), -1), jnp.full(len(batch), 1 / len(batch))
+    # As products, since XLA sums over a leading axis slowly.
+    shift, power = (
+        jnp.matmul(even, x, precision="highest").reshape(mean.shape) for x in (gaps, gaps**2)
+    )
+    added = jnp.maximum(power - share * jnp.square(shift), 0)
     added = added if moments.variance.ndim else added.mean()
     return Moments(count, mean + share * shift, moments.variance * (1 - share) + share * added)
 

@@ -73,12 +73,14 @@ def descend(
     examples: Examples,
 ) -> tuple[Packed, optax.OptState, Float[Array, ""], Float[Array, " batch"]]:
     """One gradient step. Gives the new weights and state, the loss, and each step's error."""
-    inputs = model.inputs(online.scaling, examples.stack)
     noise, levels = (None, None) if examples.key is None else jax.random.split(examples.key)
     fractions = model.head.fractions(levels)
+    pieces = _pieces(online.weights, examples.stack)
+    inputs = [model.inputs(online.scaling, stacks) for stacks in pieces]
 
     def mean_loss(weights: Packed) -> tuple[Array, Array]:
-        outputs, _ = model.network(weights)(inputs, fractions, noise)
+        network = model.network(weights)
+        outputs = jnp.concatenate([network(piece, fractions, noise)[0] for piece in inputs])
         taken = examples.action[:, None] == jnp.arange(outputs.shape[1])
         outputs = jnp.where(taken[..., None], outputs, 0).sum(1)
         losses, errors = model.head.loss(outputs, examples.label, fractions)
@@ -104,5 +106,18 @@ def optimizer_of(s: Settings) -> optax.GradientTransformation:
         # Mnih et al. add 0.01 to the variance of a gradient that is summed over 32 samples.
         "rmsprop": optax.scale_by_stddev(decay=0.95, eps=0.01 / 32**2),
     }[s.optimizer]
-    clip = optax.clip_by_global_norm(s.max_grad_norm) if s.max_grad_norm else optax.identity()
-    return optax.chain(clip, direction)
+
+    def clip(gradient: Packed, _: object) -> Packed:
+        # Optax's own clip divides every entry, in a pass of its own.
+        norm = jnp.sqrt(sum(jnp.vdot(part, part) for part in gradient))
+        factor = s.max_grad_norm / jnp.maximum(norm, s.max_grad_norm)
+        return tuple(part * factor for part in gradient)
+
+    return optax.chain(optax.stateless(clip) if s.max_grad_norm else optax.identity(), direction)
+
+
+def _pieces(weights: Packed, stacks: Stacks) -> list[Stacks]:
+    """On a CPU, XLA keeps a middling product on one core, but runs two of them side by side."""
+    products = len(stacks) * max(array.size for array in weights)
+    middling = 2e6 < products < 6e6 and len(stacks) > 1 and jax.default_backend() == "cpu"
+    return jnp.array_split(stacks, 2 if middling else 1)

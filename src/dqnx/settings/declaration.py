@@ -47,7 +47,7 @@ class Settings:
     env_kwargs: dict[str, Any] = _run({}, "Keyword arguments for the env.")  # noqa: RUF009
     workers: int = _run(0, "Processes that step slow envs (0: this one).", 0, 1024)
     eval_every: int = _run(10_000, "Period of greedy evaluation (0: off).")
-    eval_episodes: int = _run(20, "Episodes in one evaluation.", 1, 1_000_000)
+    eval_episodes: int = _run(10, "Episodes in one evaluation.", 1, 1_000_000)
     eval_max_steps: int = _run(
         0, "Cap on an evaluation episode (0: the env's time limit, or 10,000 if it has none)."
     )
@@ -75,7 +75,7 @@ class Settings:
     target_update_episodes: int | None = _learning(None, "The same period, in episodes.", 1)
     tau: float = _learning(1.0, "How far a target update moves (1: a copy).", 0, 1, positive=True)
     n_steps: int = _learning(1, "Rewards summed before bootstrapping.", 1, 1000)
-    n_steps_greedy: bool = _learning(False, "End an n-step sum before an exploring action.")
+    n_steps_greedy: bool = _learning(False, "End those sums before logged actions and, once ε has fallen, random ones.")
     max_grad_norm: float = _learning(10.0, "Clip the gradient to this norm (0: off).")
     optimizer: Literal["adam", "rmsprop", "sgd"] = _learning(
         "adam", "rmsprop is the centred form of Mnih et al. 2015."

@@ -57,10 +57,14 @@ def parse_settings(given: Mapping[str, Any]) -> dict[str, Any]:
     return parsed
 
 
-def setting_name(spelling: str) -> str:
-    name = spelling.strip().lower().replace("-", "_")
+def refuse_foreign_name(name: str) -> None:
     if name in _STABLE_BASELINES:
         raise InputError(f"{name} is Stable-Baselines3's name; dqnx has {_STABLE_BASELINES[name]}.")
+
+
+def setting_name(spelling: str) -> str:
+    name = spelling.strip().lower().replace("-", "_")
+    refuse_foreign_name(name)
     if name not in DECLARED:
         raise InputError(f"There is no setting {spelling!r}.{nearest(name, DECLARED)}")
     return name

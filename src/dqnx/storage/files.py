@@ -35,6 +35,18 @@ def write_atomic(path: Path, data: bytes) -> None:
             os.close(folder)
 
 
+def output_path(name: str | Path, *suffixes: str) -> Path:
+    """Checks, before any work, that a result can go there. The suffix guards other files."""
+    path = Path(name).expanduser()
+    if path.suffix.lower() not in suffixes or path.is_dir():
+        raise InputError(f"{path} must be a file name that ends in {' or '.join(suffixes)}.")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot write to {path.parent}: {error.strerror}.") from error
+    return path
+
+
 def write_tensors(path: Path, kind: str, tensors: Tensors, facts: dict[str, Any]) -> None:
     tensors = {name: np.asarray(array, order="C") for name, array in tensors.items()}
     text = json.dumps(facts)

@@ -11,7 +11,8 @@ from jaxtyping import Array, Int
 from dqnx.envs.compiled import Framed
 from dqnx.errors import RunError
 from dqnx.flags import ENDED, EXPLORED, FIRST
-from dqnx.learning.algorithm import ENV, Algorithm, stream_key
+from dqnx.learning.algorithm import Algorithm
+from dqnx.keys import ENV, stream_key
 from dqnx.learning.model import Policy, Stacks
 from dqnx.replay.ring import Transitions
 from dqnx.training.core import Core

@@ -30,7 +30,7 @@ class Core:
 
     def host_policy(self) -> Policy:
         self.check_sound()
-        policy = jax.tree.map(np.array, self.policy)
+        policy = jax.tree.map(np.array, self.policy._replace(clues=None))
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(policy)):
             raise _diverged("weights are", self.steps)
         return policy

@@ -24,5 +24,13 @@ class Driver(abc.ABC):
     @abc.abstractmethod
     def restore(self, snapshot: dict[str, Any]) -> None: ...
 
+    @property
+    def between_episodes(self) -> bool:
+        """Whether an evaluation could borrow the env now."""
+        return True
+
+    def abandon_episodes(self) -> None:  # noqa: B027
+        """Gives the env up: open episodes end as if by a time limit."""
+
     def close(self) -> None:
         self.core.close()

@@ -17,16 +17,13 @@ from dqnx.settings.declaration import MAX_STEPS
 from dqnx.storage import metrics
 from dqnx.training import tally
 from dqnx.training.display import Display
-from dqnx.training.evaluation import Abandoned, Evaluation, Evaluator
+from dqnx.training.evaluation import Abandoned
+from dqnx.training.judge import Judge
 from dqnx.training.python_driver import PythonDriver
 from dqnx.training.recorder import Recorder
 from dqnx.training.run import Progress, Reason, Run
 from dqnx.training.setup import Plan
 from dqnx.training.signals import StopRequest
-
-# Confirming a target takes at least and at most this many further evaluations.
-CONFIRM_ROUNDS = (2, 8)
-RANDOM_EPISODES = 10
 
 
 @dataclasses.dataclass
@@ -48,7 +45,7 @@ class Loop:
         self.core = self.driver.core
         self.marks, self.stop = Marks(), StopRequest()
         self._open_episodes = np.zeros((2, self.settings.num_envs))
-        self._evaluator: Evaluator | None = None
+        self._judge: Judge | None = None
         self._began = time.monotonic()
 
     def run(self) -> Run:
@@ -112,12 +109,7 @@ class Loop:
 
     def _env_is_busy(self) -> bool:
         """Whether evaluation must wait, because training is using the only env."""
-        driver = self.driver
-        return (
-            self.plan.shares_env
-            and isinstance(driver, PythonDriver)
-            and not driver.between_episodes
-        )
+        return self.plan.shares_env and not self.driver.between_episodes
 
     def _log_if_due(self, spent: bool) -> metrics.Row | None:
         s, marks, core = self.settings, self.marks, self.core
@@ -135,7 +127,7 @@ class Loop:
             evaluate |= row.get("exploring_return", -math.inf) >= s.target_return
         new_best = False
         if evaluate:
-            evaluated, new_best = self._evaluate()
+            evaluated, new_best = self._evaluate(spent)
             row |= evaluated
         row |= core.take_health() | {
             "step": core.steps,
@@ -154,52 +146,22 @@ class Loop:
         self.display.show(row, new_best)
         return row
 
-    def _evaluate(self) -> tuple[metrics.Row, bool]:
-        s, agent = self.settings, self._agent()
-        if self._evaluator is None:
-            self._evaluator = self.plan.evaluator(self.stop)
+    def _evaluate(self, final: bool) -> tuple[metrics.Row, bool]:
+        judge = self._judge = self._judge or Judge(self.plan.evaluator(self.stop), self.settings)
         if self._env_is_busy():
-            assert isinstance(self.driver, PythonDriver)
             self.driver.abandon_episodes()
-        result = self._play(agent, 0)
-        row = {
-            "eval_return": result.mean,
-            "eval_std": result.std,
-            "eval_q": result.predicted_q,
-            "eval_earned": result.earned,
-            "eval_top_action": float(result.action_shares.max()),
-        }
-        if not self.marks.evaluated:
-            episodes = min(s.eval_episodes, RANDOM_EPISODES)
-            random = self._evaluator.random(agent, episodes, derive_seed(s.seed, "random"))
-            row |= {"random_return": random.mean, "random_std": random.std}
-        solved = self._confirms_target(agent, result)
-        new_best = self.recorder.offer(dataclasses.replace(agent, score=result.mean), solved)
+        agent, best = self._agent(), self.recorder.best
+        row = judge.score(agent, with_baseline=not self.marks.evaluated)
+        agent = dataclasses.replace(agent, score=row["eval_return"])
+        solved = judge.confirms_target(agent)
+        # Of equal scores, the later agent has learned more.
+        new_best = solved or not best or (agent.score, agent.step) >= (best.score, best.step)
+        if final and best and not new_best:
+            new_best = judge.wins_playoff(agent, best)
+        if new_best:
+            self.recorder.keep_best(agent)
         self.marks.evaluated, self.marks.solved = agent.step, solved
         return row, new_best
-
-    def _confirms_target(self, agent: Agent, result: Evaluation) -> bool:
-        """Plays fresh episodes until their mean is clearly at the target, or is below it."""
-        target, returns = self.settings.target_return, np.zeros(0)
-        if target is None or result.mean < target:
-            return False
-        fewest, most = CONFIRM_ROUNDS
-        for round_ in range(1, most + 1):
-            returns = np.append(returns, self._play(agent, round_).returns)
-            if returns.mean() < target:
-                return False
-            # Two standard errors, since evaluating again and again gives luck many tries.
-            if (
-                round_ >= fewest
-                and returns.mean() - 2 * returns.std() / len(returns) ** 0.5 >= target
-            ):
-                return True
-        return False
-
-    def _play(self, agent: Agent, round_: int) -> Evaluation:
-        assert self._evaluator
-        seed = derive_seed(self.settings.seed, "evaluation", agent.step, round_)
-        return self._evaluator.greedy(agent, self.settings.eval_episodes, seed)
 
     def _agent(self) -> Agent:
         return self.plan.agent(self.core.host_policy(), self.core.steps)
@@ -257,8 +219,8 @@ class Loop:
     def _close(self) -> None:
         self.driver.close()
         self.recorder.close()
-        if self._evaluator:
-            self._evaluator.pool.close()
+        if self._judge:
+            self._judge.evaluator.pool.close()
 
 
 def _next(done_at: int, period: int) -> int:

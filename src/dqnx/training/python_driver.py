@@ -59,7 +59,6 @@ class PythonDriver(Driver):
                 self._moved(env, actions[env], frame, flags)
 
     def abandon_episodes(self) -> None:
-        """Open episodes end as if by a time limit."""
         self._stacks[:] = [b""] * self.pool.size
 
     def snapshot(self) -> dict[str, Any]:

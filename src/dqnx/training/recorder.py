@@ -44,15 +44,10 @@ class Recorder:
             if name != "step" and math.isfinite(value):
                 self._board.add_scalar(name, value, int(row["step"]))
 
-    def offer(self, agent: Agent, confirmed: bool) -> bool:
-        """Keeps an evaluated agent if it is the best. Of equals, the later has learned more."""
-        best = self.best
-        if not confirmed and best and (agent.score, agent.step) < (best.score, best.step):
-            return False
+    def keep_best(self, agent: Agent) -> None:
         self.best = agent
         if self.folder:
             agent.save(self.folder.best)
-        return True
 
     def save(self, last: Agent, state: Any, facts: dict[str, Any]) -> None:
         if self.folder:

@@ -18,6 +18,7 @@ from dqnx.training.core import Core
 
 # A step's action, reward and flags. Its two frames follow.
 EVENT = struct.Struct("=ifi")
+CLOCK = struct.Struct("=4I")
 
 
 class Stepper(Core):
@@ -39,10 +40,10 @@ class Stepper(Core):
 
     def choose(self, stacks: bytes, draw: int) -> list[list[int]]:
         """Each env's action index, and its EXPLORED flag. `draw` numbers the random choice."""
-        clock = np.array((self.seed, draw, self.steps, self.episodes), np.uint32)
-        choices, self.memory = self._act(
-            self._acting, self.memory, self.algorithm.model.as_stacks(stacks), clock
-        )
+        # One array, since each one costs a few microseconds to pass.
+        packet = CLOCK.pack(self.seed, draw, self.steps, self.episodes) + stacks
+        words = np.frombuffer(packet, self.algorithm.ring.word)
+        choices, self.memory = self._act(self._acting, self.memory, words)
         return np.asarray(choices).tolist()
 
     def add(self, frame: bytes, action: int, reward: float, flags: int, next_frame: bytes) -> bytes:
@@ -88,8 +89,10 @@ class Stepper(Core):
 
 @functools.lru_cache(maxsize=16)
 def compiled_steps(algorithm: Algorithm, overlap: bool) -> tuple[Any, Any]:
-    def act(policy: Policy, memory: Any, stacks: Array, clock: Array) -> tuple[Array, Any]:
-        actions, explored, memory = algorithm.act(policy, memory, stacks, clock)
+    def act(policy: Policy, memory: Any, packet: Array) -> tuple[Array, Any]:
+        clock, stacks = jnp.split(packet, [CLOCK.size // packet.dtype.itemsize])
+        stacks = stacks.reshape(-1, algorithm.ring.stack, algorithm.ring.words)
+        actions, explored, memory = algorithm.act(policy, memory, stacks, clock.view(jnp.uint32))
         return jnp.stack([actions, explored * EXPLORED]), memory
 
     def learn(policy: Policy, training: Training, rows: Array) -> tuple[Policy, Training]:

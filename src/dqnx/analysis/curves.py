@@ -1,0 +1,77 @@
+"""A log's curves: which panels there are, and how Matplotlib draws them."""
+
+import dataclasses
+import io
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from dqnx.storage.metrics import Columns
+
+COLORS = ("#2a6fbb", "#d9622b", "#2e9160", "#9456b8", "#b8860b", "#c23b6e", "#178f9c", "#6b6b6b")
+
+
+@dataclasses.dataclass(frozen=True)
+class Panel:
+    title: str
+    x: str
+    # Column and label. The first is drawn solid, the second dashed.
+    lines: tuple[tuple[str, str], ...]
+    baseline: bool = False
+    log_scale: bool = False
+
+
+_RETURNS = (("eval_return", "greedy"), ("exploring_return", "exploring"))
+PANELS = (
+    Panel("Return by steps", "step", _RETURNS, baseline=True),
+    Panel("Return by time", "seconds", _RETURNS, baseline=True),
+    Panel(
+        "Q against what was earned", "step", (("eval_q", "predicted"), ("eval_earned", "earned"))
+    ),
+    Panel("Loss", "step", (("loss", "loss"),), log_scale=True),
+    Panel("ε", "step", (("epsilon", "ε"),)),
+)
+
+
+class Plot(Figure):
+    """A figure that a notebook shows without pyplot."""
+
+    def _repr_png_(self) -> bytes:
+        buffer = io.BytesIO()
+        self.savefig(buffer, format="png")
+        return buffer.getvalue()
+
+
+def new_plot(panels: int, columns: int = 3) -> tuple[Plot, list[Any]]:
+    columns = min(columns, panels)
+    rows = -(-panels // columns)
+    figure = Plot(figsize=(4.6 * columns, 3.3 * rows), layout="constrained")
+    axes = [figure.add_subplot(rows, columns, index + 1) for index in range(panels)]
+    for panel in axes:
+        panel.set_prop_cycle(color=COLORS)
+        panel.spines[["top", "right"]].set_visible(False)
+        panel.grid(alpha=0.25)
+    return figure, axes
+
+
+def points(log: Columns, x: str, y: str) -> tuple[np.ndarray, np.ndarray]:
+    logged = np.isfinite(log[y])
+    return log[x][logged], log[y][logged]
+
+
+def plot_run(log: Columns) -> Plot:
+    figure, axes = new_plot(len(PANELS))
+    for panel, ax in zip(PANELS, axes, strict=True):
+        for (column, label), style in zip(panel.lines, ("-", "--"), strict=False):
+            marker = "." if column.startswith("eval") else ""
+            ax.plot(*points(log, panel.x, column), style + marker, label=label)
+        for level in points(log, "step", "random_return")[1] if panel.baseline else ():
+            ax.axhline(level, color="grey", linestyle=":", label="random policy")
+        if panel.log_scale and (log[panel.lines[0][0]] > 0).any():
+            ax.set_yscale("log")
+        ax.set(title=panel.title, xlabel=panel.x)
+        ax.locator_params(axis="x", nbins=5)
+        if len(panel.lines) > 1:
+            ax.legend(frameon=False)
+    return figure

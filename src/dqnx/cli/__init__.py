@@ -1,0 +1,31 @@
+"""The `dqnx` command. Progress goes to standard error, results to standard output."""
+
+import sys
+import traceback
+from collections.abc import Sequence
+
+from dqnx.cli.parser import parse
+from dqnx.errors import InputError, RunError
+
+BAD_INPUT, FAILED, INTERRUPTED = 2, 1, 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    try:
+        command, options = parse(sys.argv[1:] if arguments is None else arguments)
+        return command(**options) or 0
+    except InputError as error:
+        return _fail(error, BAD_INPUT)
+    except (RunError, OSError) as error:
+        return _fail(error, FAILED)
+    except KeyboardInterrupt as error:
+        return _fail(str(error) or "Interrupted.", INTERRUPTED)
+    except Exception:
+        # Most likely the user's own code, so they need to see where.
+        traceback.print_exc()
+        return FAILED
+
+
+def _fail(message: object, status: int) -> int:
+    print(f"dqnx: {message}", file=sys.stderr)
+    return status

@@ -1,0 +1,113 @@
+"""Each command: a call into the library, and its result in words. Heavy imports wait until here."""
+
+import contextlib
+import json
+import re
+import shlex
+from pathlib import Path
+from typing import Any
+
+import dqnx
+from dqnx.errors import InputError
+from dqnx.settings import DECLARED, check_preset, parse_settings, read_config
+
+
+def train(env: str, out: str | None, **options: Any) -> None:
+    """Train an agent, and keep the run in a folder."""
+    arguments = _training_arguments(options)
+    from dqnx.storage.folder import RunFolder
+
+    folder = Path(out) if out else RunFolder.unused_path(env)
+    try:
+        _print_run(dqnx.train(env, out=folder, **arguments))
+    finally:
+        if not out and not RunFolder(folder).holds_run():
+            (folder / ".lock").unlink(missing_ok=True)
+            with contextlib.suppress(OSError):
+                folder.rmdir()
+                folder.parent.rmdir()
+
+
+def resume(**options: Any) -> None:
+    """Go on after a stop or a crash, or extend a finished run."""
+    _print_run(dqnx.resume(**options))
+
+
+def evaluate(run: str, network: str | None, as_json: bool, **options: Any) -> None:
+    """Score an agent's greedy play on fresh episodes."""
+    result = dqnx.evaluate(dqnx.load(run, network=network), **options)
+    if as_json:
+        lists = {"returns": result.returns.tolist(), "lengths": result.lengths.tolist()}
+        print(json.dumps({"mean": result.mean, "std": result.std, "capped": result.capped} | lists))
+    else:
+        print(
+            f"Mean return {result.mean:.6g} over {len(result.returns)} greedy episodes "
+            f"(std {result.std:.3g}, from {result.returns.min():.6g} to {result.returns.max():.6g})"
+        )
+
+
+def play(run: str, network: str | None, **options: Any) -> None:
+    """Record the agent playing, with its Q-values beside the picture."""
+    returns = dqnx.play(dqnx.load(run, network=network), **options)
+    print(f"Wrote {options['video']}. Return: {', '.join(f'{value:.6g}' for value in returns)}")
+
+
+def report(folders: list[str], out: str) -> None:
+    """Write one HTML page with curves, comparison and diagnosis."""
+    print(dqnx.report(*folders, out=out))
+
+
+def export(run: str, network: str | None, file: str) -> None:
+    """Write an agent as an ONNX model, to deploy without JAX."""
+    print(dqnx.export(dqnx.load(run, network=network), file))
+
+
+def sweep(envs: list[str], vary: list[str], **options: Any) -> int:
+    """Compare settings over seeds."""
+    grid: dict[str, list[str]] = {}
+    for word in vary:
+        name, sign, values = word.partition("=")
+        if not sign or name in grid:
+            raise InputError(f"--vary takes NAME=A,B once for each name, not {word!r}.")
+        # A comma inside brackets belongs to one value, as in net_arch=[64,64],[128].
+        grid[name] = re.findall(r"(?:\[.*?\]+|\{.*?\}+|[^,])+", values)
+    result = dqnx.sweep(envs, vary=grid, **_training_arguments(options))
+    print(result)
+    return int(bool(result.failures))
+
+
+def tune(env: str, **options: Any) -> None:
+    """Search for settings, and check the winner against the default."""
+    print(dqnx.tune(env, **_training_arguments(options)))
+
+
+def lesson(name: str | None, out: str, as_json: bool) -> None:
+    """Run one of the textbook's experiments."""
+    from dqnx import lessons
+
+    if name is None:
+        width = max(map(len, lessons.LESSONS))
+        lines = (f"{name:{width}}  {about}" for name, about in lessons.LESSONS.items())
+        print(json.dumps(lessons.LESSONS) if as_json else "\n".join(lines))
+        return
+    result = lessons.run(name, out)
+    print(result.to_json() if as_json else result)
+
+
+def _training_arguments(options: dict[str, Any]) -> dict[str, Any]:
+    """Lays the flags over the config file."""
+    config = options.pop("config")
+    preset, settings = read_config(config) if config else (None, {})
+    settings |= parse_settings({n: options.pop(n) for n in list(options) if n in DECLARED})
+    return options | settings | {"preset": check_preset(options["preset"] or preset)}
+
+
+def _print_run(run: Any) -> None:
+    best = run.agent
+    score = (
+        ""
+        if best.score is None
+        else f" Best greedy return {best.score:.6g}, at step {best.step:,}."
+    )
+    print(f"{run.steps:,} steps, {run.updates:,} updates.{score}")
+    print(f"Run folder: {shlex.quote(str(run.folder))}")

@@ -1,0 +1,174 @@
+"""The commands' arguments. The flags for settings come from their declaration."""
+
+import argparse
+import typing
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import dqnx
+from dqnx.cli import commands
+from dqnx.errors import InputError, nearest
+from dqnx.settings import DECLARED, PRESETS
+from dqnx.settings.parsing import refuse_foreign_name
+
+_ENV = "a Gymnasium, ALE/, gymnax/ or pgx/ id, or file.py:name"
+_RUN = "a run folder or an agent file"
+_PARTS = {"network": "torso", "target": "target rule", "exploration": "exploration"}
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any):
+        super().__init__(allow_abbrev=False, **options)
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See `{self.prog} --help`.")
+
+    def add_parts(self, *parts: str) -> None:
+        for part in parts or _PARTS:
+            self.add_argument(f"--{part}", metavar="FILE.py:NAME", help=f"your own {_PARTS[part]}")
+
+    def add_agent(self) -> None:
+        self.add_argument("run", help=_RUN)
+        self.add_parts("network")
+
+    def add_episodes_of_agent(self, episodes: int) -> None:
+        self.add_agent()
+        self.add_argument("--env", help=f"{_ENV} (default: the agent's own)")
+        self.add_argument("--env-kwargs", nargs="+", action=Words, metavar="KEY=VALUE")
+        self.add_argument("--episodes", default=episodes, help=f"(default: {episodes})")
+        self.add_argument("--seed", default=0)
+        self.add_argument("--max-steps", help="cut an episode at this length")
+
+    def add_training(self) -> None:
+        self.add_argument("--preset", help=f"one of {', '.join(PRESETS)}")
+        self.add_argument("--config", metavar="FILE.toml", help="settings; flags win over it")
+        self.add_argument("--eval-env", help="evaluate on this env instead")
+        self.add_argument("--init", help=f"start from the weights and scaling of {_RUN}")
+        self.add_parts()
+        self.add_quiet()
+        groups: dict[str, Any] = {}
+        for name, field in DECLARED.items():
+            title = f"settings: {field.metadata['group']}"
+            group = groups[title] = groups.get(title) or self.add_argument_group(title)
+            flag, options = f"--{name.replace('_', '-')}", {"default": argparse.SUPPRESS}
+            about, kind = field.metadata["about"], typing.get_origin(field.type)
+            if field.type is bool:
+                group.add_argument(
+                    flag, nargs="?", const=True, metavar="BOOL", help=about, **options
+                )
+                hidden = options | {"help": argparse.SUPPRESS, "dest": name}
+                group.add_argument(f"--no-{flag[2:]}", action="store_false", **hidden)
+            elif kind in (tuple, dict):
+                group.add_argument(
+                    flag, nargs="+", action=Words, metavar="X", help=about, **options
+                )
+            else:
+                choices = "|".join(typing.get_args(field.type)) if kind is typing.Literal else "N"
+                group.add_argument(flag, metavar=choices, help=about, **options)
+
+    def add_quiet(self) -> None:
+        self.add_argument("--quiet", dest="progress", action="store_false", help="show no progress")
+
+    def add_cluster(self) -> None:
+        self.add_argument("--out", required=True, metavar="DIR", help="the same DIR again goes on")
+        self.add_argument("--jobs", help="runs at once (default: one for each core)")
+        self.add_argument("--ray", metavar="ADDRESS", help="run the jobs on this Ray cluster")
+        self.add_training()
+
+
+class Words(argparse.Action):
+    def __call__(self, parser: Any, namespace: Any, values: Any, flag: Any = None) -> None:
+        setattr(namespace, self.dest, " ".join(values))
+
+
+def build() -> tuple[Parser, dict[str, Parser]]:
+    root = Parser(prog="dqnx", description="Trains Deep Q-Networks, with no tuning.")
+    root.add_argument("--version", action="version", version=f"dqnx {dqnx.__version__}")
+    subparsers = root.add_subparsers(metavar="COMMAND", required=True)
+
+    def command(name: str, function: Callable[..., Any]) -> Parser:
+        parser = subparsers.add_parser(name, help=function.__doc__, description=function.__doc__)
+        parser.set_defaults(command=function)
+        return parser
+
+    parser = command("train", commands.train)
+    parser.add_argument("env", help=_ENV)
+    parser.add_argument("--out", metavar="DIR", help="the run folder (default: a new one in runs/)")
+    parser.add_training()
+
+    parser = command("resume", commands.resume)
+    parser.add_argument("folder", metavar="DIR")
+    parser.add_argument("--steps", help="a new total")
+    parser.add_argument("--episodes", help="a new total, in episodes")
+    parser.add_argument("--env", help="the env again, if it is your own code")
+    parser.add_argument("--eval-env", help="the same for the evaluation env")
+    parser.add_parts()
+    parser.add_quiet()
+
+    parser = command("eval", commands.evaluate)
+    parser.add_episodes_of_agent(100)
+    parser.add_argument("--json", dest="as_json", action="store_true")
+
+    parser = command("play", commands.play)
+    parser.add_episodes_of_agent(1)
+    parser.add_argument("--video", required=True, metavar="FILE", help="a .gif or .mp4 to write")
+
+    parser = command("report", commands.report)
+    parser.add_argument("folders", nargs="+", metavar="DIR", help="runs, or folders of runs")
+    parser.add_argument("--out", default="report.html", metavar="FILE.html")
+
+    parser = command("export", commands.export)
+    parser.add_agent()
+    parser.add_argument("file", metavar="FILE.onnx")
+
+    parser = command("sweep", commands.sweep)
+    parser.add_argument("envs", nargs="+", metavar="env", help=_ENV)
+    parser.add_argument(
+        "--vary", action="extend", nargs="+", default=[], metavar="NAME=A,B", help="values to try"
+    )
+    parser.add_argument("--seeds", default=5, help="runs of each combination (default: 5)")
+    parser.add_cluster()
+
+    parser = command("tune", commands.tune)
+    parser.add_argument("env", help=_ENV)
+    parser.add_argument("--trials", default=30, help="(default: 30)")
+    parser.add_argument("--seeds", default=5, help="fresh seeds that check the winner (default: 5)")
+    parser.add_cluster()
+
+    parser = command("lesson", commands.lesson)
+    parser.add_argument("name", nargs="?", help="(default: list them)")
+    parser.add_argument("--out", default="lessons", metavar="DIR", help="where the plot goes")
+    parser.add_argument("--json", dest="as_json", action="store_true")
+    return root, subparsers.choices
+
+
+def parse(arguments: Sequence[str]) -> tuple[Callable[..., int | None], dict[str, Any]]:
+    root, parsers = build()
+    words = [_with_hyphens(word) for word in arguments] or ["--help"]
+    if words[0] not in parsers and not words[0].startswith("-"):
+        raise InputError(f"There is no command {words[0]!r}.{nearest(words[0], parsers)}")
+    namespace, unknown = root.parse_known_args(_join_negatives(words))
+    if unknown:
+        parser, word = parsers[words[0]], unknown[0].partition("=")[0]
+        hint = nearest(word, parser._option_string_actions) if word.startswith("--") else ""
+        refuse_foreign_name(word.lstrip("-").replace("-", "_"))
+        raise InputError(f"`{parser.prog}` does not take {word}.{hint}")
+    options = vars(namespace)
+    return options.pop("command"), options
+
+
+def _with_hyphens(word: str) -> str:
+    flag, sign, value = word.partition("=")
+    return flag.replace("_", "-") + sign + value if word.startswith("--") else word
+
+
+def _join_negatives(words: list[str]) -> list[str]:
+    """argparse would read a value such as -1e2 as a flag."""
+    joined: list[str] = []
+    for word in words:
+        negative = word[:1] == "-" and word[1:2].isdigit()
+        if negative and joined and joined[-1].startswith("--") and "=" not in joined[-1]:
+            joined[-1] += f"={word}"
+        else:
+            joined.append(word)
+    return joined

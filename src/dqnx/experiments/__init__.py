@@ -1,0 +1,1 @@
+"""Work on whole runs: sweeps, searches, reports, videos and export."""

@@ -1,0 +1,130 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import same_weights
+from hypothesis import given
+from hypothesis import strategies as st
+
+import dqnx
+from dqnx.cli.parser import parse
+from dqnx.settings import PRESETS, Task, parse_settings, read_config, resolve, to_toml
+
+
+def test_the_main_job(cli):
+    status, out, progress = cli("train", "CartPole-v1", "--target-return", 475)
+    assert status == 0 and "runs/CartPole-v1-1" in out
+    assert "greedy" in progress and "exploring" in progress and "Diagnosis" not in progress
+    names = {file.name for file in Path("runs/CartPole-v1-1").iterdir()}
+    assert names >= {"config.toml", "metrics.csv", "best.safetensors", "last.safetensors"}
+    result = json.loads(cli("eval", "runs/CartPole-v1-1", "--json")[1])
+    assert result["mean"] >= 475 and len(result["returns"]) == 100
+
+
+def test_a_config_repeats_its_run_and_flags_win(cli):
+    words = ["train", "dqnx/Corridor-v0", "--quiet"]
+    cli(*words, "--preset", "textbook", "--episodes", 20, "--env-kwargs", "length=4")
+    assert cli(*words, "--config", "runs/dqnx-Corridor-v0-1/config.toml")[::2] == (0, "")
+    assert same_weights(*(dqnx.load(f"runs/dqnx-Corridor-v0-{n}") for n in (1, 2)))
+    cli(*words, "--config", "runs/dqnx-Corridor-v0-1/config.toml", "--steps", 50)
+    assert dqnx.load("runs/dqnx-Corridor-v0-3").step == 50
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("trian CartPole-v1", "Did you mean 'train'"),
+        ("train Cartpole-v1", "Did you mean 'CartPole-v1'"),
+        ("train ALE/Pongg-v5", "Did you mean 'ALE/Pong-v5'"),
+        ("train pgx/minatar-brekout", "Did you mean 'minatar-breakout'"),
+        ("train nowhere.py:Env", "no file nowhere.py"),
+        ("train CartPole-v1 --preset vanila", "Did you mean 'vanilla'"),
+        ("train CartPole-v1 --learning-rat 1", "Did you mean '--learning-rate'"),
+        ("train CartPole-v1 --total-timesteps 9", "dqnx has steps"),
+        ("train CartPole-v1 --gamma 1.5", "gamma must be at least 0 and at most 1"),
+        ("train CartPole-v1 --gamma nan", "gamma must be finite"),
+        ("train CartPole-v1 --steps 1.5", "whole number"),
+        ("train CartPole-v1 --steps 9 --episodes 9", "not both"),
+        ("train CartPole-v1 --steps 900 --learning-starts 900", "No update would happen"),
+        ("train CartPole-v1 --head quantil", "Did you mean 'quantile'"),
+        ("train CartPole-v1 --v-min -1 --v-max 1", "categorical head's atoms"),
+        ("train CartPole-v1 --target-return 9 --eval-every 0", "needs evaluation"),
+        ("train CartPole-v1 --net-arch 1e6 1e6", "the network needs"),
+        ("train ALE/Pong-v5 --buffer-size 1e9", "replay needs"),
+        ("train CartPole-v1 --env-kwargs mass=2", "unexpected keyword argument 'mass'"),
+        ("train CartPole-v1 --eval-env Acrobot-v1", "but eval_env has"),
+        ("train CartPole-v1 --config missing.toml", "Cannot read the config file"),
+        ("train", "required: env"),
+        ("eval nothing", "does not exist"),
+        ("resume .", "holds no run"),
+    ],
+)
+def test_bad_input_gets_one_message_and_leaves_nothing(cli, words, message):
+    status, out, errors = cli(*words.split())
+    assert (status, out) == (2, "")
+    assert message in errors and errors.count("\n") == 1
+    assert not list(Path().iterdir())
+
+
+def test_a_missing_extra_gets_its_install_command(cli, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ale_py", None)
+    status, _, errors = cli("train", "ALE/Pong-v5")
+    assert status == 2 and 'pip install ".[atari]"' in errors
+
+
+def test_a_failed_run_has_status_1(cli, probes_file):
+    status, _, errors = cli("train", f"{probes_file}:Faulty", "--env-kwargs", "fault=reward")
+    assert status == 1 and "The reward is NaN" in errors and "Traceback" not in errors
+
+
+def test_flags_as_people_type_them():
+    words = "train E --net_arch 8 4 --no-double --noisy --dueling false --target-return -1e2"
+    options = parse([*words.split(), "--env-kwargs", "a=1", "b=[1, 2]", "c=x"])[1]
+    expected = {"net_arch": (8, 4), "double": False, "noisy": True, "dueling": False}
+    expected |= {"target_return": -100, "env_kwargs": {"a": 1, "b": [1, 2], "c": "x"}}
+    assert parse_settings({name: options[name] for name in expected}) == expected
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        b"steps = 100000\nlearning_rate = 0.001\n",
+        b"\xef\xbb\xbfsteps = 1e5\r\nlearning-rate = 1e-3\r\n",
+        b'[run]\nSteps = "100_000"\n[learning]\nlearning_rate = "1e-3" # small',
+    ],
+)
+def test_a_config_as_people_save_it(text, tmp_path):
+    (tmp_path / "c.toml").write_bytes(text)
+    expected = {"steps": 100_000, "episodes": None, "learning_rate": 0.001}
+    assert read_config(tmp_path / "c.toml") == (None, expected)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [(b"steps = ", "not valid TOML"), (b"n-steps = 1\nn_steps = 2", "twice"), (b"\xff\xfe", "UTF-8")],
+)
+def test_a_config_that_cannot_be_read(text, words, tmp_path):
+    (tmp_path / "c.toml").write_bytes(text)
+    with pytest.raises(dqnx.InputError, match=words):
+        read_config(tmp_path / "c.toml")
+
+
+@given(
+    st.sampled_from(list(PRESETS)),
+    st.sampled_from([Task("vector"), Task("grid"), Task("pixels"), Task("pixels", atari=True)]),
+    st.dictionaries(st.text(min_size=1), st.none() | st.text() | st.integers(), max_size=2),
+)
+def test_every_preset_survives_its_config_file(tmp_path_factory, preset, task, env_kwargs):
+    settings = resolve(task, preset, {"env_kwargs": env_kwargs})
+    path = tmp_path_factory.getbasetemp() / "config.toml"
+    path.write_text(to_toml(settings), encoding="utf-8")
+    assert resolve(task, None, read_config(path)[1]) == settings
+
+
+def test_help_loads_nothing_heavy():
+    code = "import sys, dqnx.cli; dqnx.cli.parser.build(); print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
+    assert "dqnx.cli" in loaded.split()
+    assert not {"jax", "matplotlib", "scipy", "rich"} & set(loaded.split())

@@ -1,0 +1,154 @@
+import contextlib
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+import probes
+import psutil
+import pytest
+from helpers import QUICK, quick, same_weights
+
+import dqnx
+from dqnx.analysis import statistics
+from dqnx.experiments.comparison import compare
+from dqnx.settings import read_config
+
+CORRIDOR = "dqnx/Corridor-v0"
+SHORT = QUICK | {"steps": 600, "eval_every": 200, "eval_episodes": 2, "progress": False}
+
+
+def test_statistics_by_hand():
+    value, low, high = statistics.estimate([np.array([-100.0, 1, 2, 3, 4, 5, 6, 900])])
+    assert low < value == 3.5 < high
+    # Each task is resampled apart, so tasks that differ add no uncertainty.
+    assert statistics.estimate([np.zeros(4), np.ones(4)]) == (0.5, 0.5, 0.5)
+    assert statistics.chance_to_beat([[1, 3], [5]], [[1, 2], [0]]) == (0.625 + 1) / 2
+    table = str(compare({"E": {"a\x1b": [1.0], "b": []}, "F": {"a\x1b": [2, 3], "b": [4, 5]}}, {}))
+    assert "\x1b" not in table and "all envs" in table
+
+
+def test_a_sweep_is_ordinary_runs_and_survives_failures(tmp_path):
+    def env(fault=None):  # a local function, as a notebook's is
+        return probes.Faulty(fault)
+
+    faults = [{}, {"fault": "raise"}, {"fault": "exit"}]
+    result = dqnx.sweep(env, vary={"env_kwargs": faults}, seeds=2, out=tmp_path, **SHORT)
+    assert [row.scores for row in result.rows] == [(9, 9), (), ()]
+    assert len(result.failures) == 4 and "the simulator broke" in str(result)
+    cell = dqnx.load(tmp_path / "env" / "env_kwargs=_" / "seed-1")
+    assert same_weights(cell, quick(env, **SHORT, seed=1).agent)
+
+
+def test_the_same_command_finishes_a_killed_sweep(start, cli):
+    words = ["sweep", CORRIDOR, "--preset", "textbook", "--episodes", 600, "--out", "s"]
+    words += ["--vary", "net_arch=[16],[8,8]", "--seeds", 3, "--checkpoint-every", 500]
+    process = start(*words)
+    while not (done := list(Path().glob("s/*/*/*/score.json"))) and process.poll() is None:
+        time.sleep(0.01)
+    workers = psutil.Process(process.pid).children(recursive=True)
+    process.kill()
+    psutil.wait_procs(workers, timeout=2)
+    finished = {file: file.stat().st_mtime_ns for file in done[0].parent.rglob("*")}
+    assert len(list(Path().glob("s/*/*/*/score.json"))) < 6
+    status, table, _ = cli(*words)
+    assert status == 0 and "net_arch=8x8" in table and "P(beats first)" in table
+    assert len(list(Path().glob("s/*/*/*/score.json"))) == 6
+    assert {file: file.stat().st_mtime_ns for file in finished} == finished
+    status, _, errors = cli(*words, "--gamma", 0.5)
+    assert status == 2 and "gamma=0.9, and this one has 0.5" in errors
+
+
+@pytest.mark.parametrize("vary", ["gama=1", "gamma=0.9,7", "gamma", "preset=vanilla,x", "seed=1,2"])
+def test_a_bad_grid_is_refused_before_any_work(cli, vary):
+    assert cli("sweep", CORRIDOR, "--vary", vary, "--out", "s")[0] == 2
+    assert not Path("s").exists()
+
+
+def test_tune_prunes_checks_the_winner_and_goes_on(tmp_path):
+    fixed = {name: SHORT[name] for name in SHORT.keys() - {"learning_rate"}}
+    fixed |= {"n_steps": 1, "batch_size": 32, "held_actions": 0, "tau": 1, "optimizer": "sgd"}
+    fixed |= {"out": tmp_path, "seeds": 2, "eval_every": 100}
+    first = dqnx.tune("CartPole-v1", trials=6, **fixed)
+    stamp = (tmp_path / "trials/0/score.json").stat().st_mtime_ns
+    result = dqnx.tune("CartPole-v1", trials=10, **fixed)
+    assert result.trials[:6] == first.trials and len(result.trials) == 10
+    assert (tmp_path / "trials/0/score.json").stat().st_mtime_ns == stamp
+    assert any("score" not in trial and len(trial["greedy"]) < 6 for trial in result.trials)
+    assert [len(row.scores) for row in result.comparison.rows] == [2, 2]
+    rate = result.winner["learning_rate"] if result.confirmed else 1e-4
+    assert read_config(result.config)[1]["learning_rate"] == rate
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def kill_tree(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        for member in [*psutil.Process(process.pid).children(recursive=True), process]:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                member.kill()
+    process.wait()
+
+
+@pytest.fixture
+def cluster(monkeypatch):
+    """A head and a second node on loopback, with one CPU each."""
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    # Keeps Ray on loopback, and stops it from looking for this machine's outward address.
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+    monkeypatch.setenv("RAY_AUTH_MODE", "disabled")
+    port, nodes = free_port(), []
+    shared = ["--block", "--num-cpus=1", "--node-ip-address=127.0.0.1", "--disable-usage-stats"]
+    shared.append("--object-store-memory=100000000")
+    with tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True) as scratch:
+        head = ["--head", f"--port={port}", "--include-dashboard=false", f"--temp-dir={scratch}"]
+        try:
+            for name, flags in ("head", head), ("second", [f"--address=127.0.0.1:{port}"]):
+                command = [sys.executable, "-m", "ray.scripts.scripts", "start", *shared, *flags]
+                env = os.environ | {"NODE": name, "PYTHONUNBUFFERED": "1"}
+                nodes.append(subprocess.Popen(command, env=env, cwd=scratch, stdout=subprocess.PIPE))
+                assert any(b"Ray runtime started" in line for line in nodes[-1].stdout)
+            yield f"127.0.0.1:{port}", nodes[1]
+        finally:
+            for node in nodes:
+                kill_tree(node)
+                node.stdout.close()
+
+
+def test_a_ray_sweep_outlives_a_node(cluster, tmp_path):
+    address, second = cluster
+    busy = tmp_path / "the second node has a job"
+
+    def env():
+        import gymnasium
+
+        if os.environ.get("NODE") == "second":
+            busy.touch()
+            time.sleep(120)
+        return gymnasium.make(CORRIDOR)
+
+    def kill_when_busy():
+        deadline = time.monotonic() + 120
+        while not busy.exists() and time.monotonic() < deadline:
+            time.sleep(0.05)
+        kill_tree(second)
+
+    killer = threading.Thread(target=kill_when_busy)
+    killer.start()
+    result = dqnx.sweep(env, preset="textbook", seeds=3, ray=address, out=tmp_path / "sweep")
+    killer.join()
+    assert busy.exists() and not result.failures and result.rows[0].scores == (7, 7, 7)
+    assert dqnx.resume(tmp_path / "sweep/env/default/seed-2", env=env, episodes=310).episodes == 310
+
+
+def test_an_absent_cluster_is_refused_quickly(cli):
+    status, _, errors = cli("sweep", CORRIDOR, "--out", "s", "--ray", f"127.0.0.1:{free_port()}")
+    assert status == 2 and "No Ray cluster answers" in errors

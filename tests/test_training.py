@@ -1,0 +1,245 @@
+"""The loop, evaluation, and the ways to give an env."""
+
+import contextlib
+
+import gymnasium as gym
+import jax
+import numpy as np
+import probes
+import pytest
+from helpers import QUICK, quick, same_weights, stop_at, train
+
+import dqnx
+from dqnx.flags import ENDED, FIRST, TERMINAL
+from dqnx.training import api, setup, stepper, tally
+
+SHORT = {"steps": 2000, "eval_every": 1000, "eval_episodes": 2, "log_every": 500}
+
+
+def test_a_seed_decides_the_run_and_evaluation_does_not_disturb_it():
+    run = train("CartPole-v1", **SHORT)
+    assert same_weights(run.last, train("CartPole-v1", steps=2000, eval_every=0).last)
+    assert not same_weights(run.last, train("CartPole-v1", **SHORT, seed=1).last)
+    assert run.metrics["step"].tolist() == [504, 1000, 1504, 2000]
+    assert run.agent.score == np.nanmax(run.metrics["eval_return"])
+
+
+def test_no_two_episodes_share_a_seed():
+    seeds = []
+
+    class Noting(probes.Constant):
+        def reset(self, *, seed=None, options=None):
+            seeds.append(seed)
+            return super().reset(seed=seed)
+
+    for seed in (0, 1):
+        agent = quick(Noting, num_envs=8, seed=seed, steps=400, eval_every=200).agent
+        dqnx.evaluate(agent, Noting, seed=seed)
+    played = [seed for seed in seeds if seed]  # 0 is the look at the env before it is used
+    assert len(set(played)) == len(played) > 400
+
+
+@pytest.mark.parametrize("envs", [1, 3, 4])
+def test_periods_do_not_depend_on_the_number_of_envs(envs):
+    plan = make_plan(steps=10_020, num_envs=envs, target_update_interval=501, preset="vanilla")
+    driver, copies = plan.driver(), 0
+    target = np.array(driver.core.training.target[0])
+    for steps in range(60, 10_021, 60):
+        driver.advance(steps, 10**9, dqnx.training.signals.StopRequest())
+        previous, target = target, np.array(driver.core.training.target[0])
+        copies += (previous != target).any()
+    assert copies == 20
+    assert driver.core.training.optimizer[1].count == (10_020 - 96) // 4
+
+
+def test_tau_moves_the_target_part_of_the_way():
+    driver = make_plan(**QUICK | {"tau": 0.25}).driver()
+    stop, core = dqnx.training.signals.StopRequest(), driver.core
+    driver.advance(32, 99, stop)
+    online, target = np.array(core.policy.weights[0]), np.array(core.training.target[0])
+    driver.advance(48, 99, stop)
+    np.testing.assert_allclose(core.training.target[0], 0.75 * target + 0.25 * online, atol=1e-6)
+
+
+def make_plan(env="CartPole-v1", preset=None, **settings):
+    return api.plan_run(contextlib.ExitStack(), env, preset, None, None, setup.Parts(), settings)
+
+
+@pytest.mark.parametrize("env", ["CartPole-v1", probes.Spot, probes.Walk])
+@pytest.mark.parametrize("prioritized", [False, True])
+def test_replay_is_updated_in_place(env, prioritized):
+    size = 150_000 if env is probes.Spot else 5_000_000
+    plan = make_plan(env, buffer_size=size, prioritized=prioritized)
+    driver, ring = plan.driver(), plan.algorithm.ring
+    state = (driver.core.policy, driver.core.training)
+    if env is probes.Walk:
+        lowered = driver._run.lower(*state, driver._world, driver.core.memory, np.zeros(4, "i4"))
+    else:
+        width = stepper.EVENT.size // ring.word.itemsize + 2 * ring.words
+        rows = np.zeros((ring.chunk, ring.num_envs, width), ring.word)
+        lowered = stepper.compiled_steps(plan.algorithm, True)[1].lower(*state, rows)
+    compiled, replay = lowered.compile(), state[1].replay
+    assert compiled.memory_analysis().alias_size_in_bytes >= replay.frames.nbytes
+    rings = [replay.frames, replay.records, *jax.tree.leaves(state[1].sampler)[:1]]
+    copies = [line for line in compiled.as_text().splitlines() if " copy(" in line]
+    assert not [line for line in copies for r in rings if "[{},{}]".format(*r.shape) in line]
+
+
+def test_nothing_is_traced_again_in_a_run_or_for_another_seed():
+    traces = []
+
+    def rule(ahead):
+        traces.append("learn")
+        return dqnx.learning.bellman.plain(ahead)
+
+    def explore(q, epsilon, key):
+        traces.append("act")
+        return q.argmax()
+
+    for seed in (0, 1):
+        train("CartPole-v1", **SHORT, seed=seed, target=rule, exploration=explore)
+    assert sorted(traces) == ["act", "learn"]
+
+
+def test_one_instance_is_never_copied_and_is_evaluated_between_episodes():
+    class Only(probes.Constant):
+        t, abandoned, closed = 0, 0, False
+
+        def reset(self, **options):
+            self.abandoned += 0 < self.t < 5
+            return super().reset(**options)
+
+        def close(self):
+            self.closed = True
+
+    env = Only()
+    run = train(env, steps=1000, eval_every=333, eval_episodes=2)
+    evaluated = run.metrics["step"][~np.isnan(run.metrics["eval_return"])]
+    assert evaluated.tolist() == [335, 670, 1000]
+    assert (env.abandoned, env.closed, run.settings.num_envs) == (0, False, 1)
+
+
+def test_eval_env_and_init(tmp_path):
+    settings = {"eval_env": lambda: probes.Constant(reward=3), "eval_every": 3000}
+    first = quick(probes.Constant, **settings, scale_values=True, out=tmp_path)
+    assert first.agent.score == 15
+    second = train(probes.Constant, init=tmp_path, steps=640, gamma=0.9, learning_rate=1e-9)
+    np.testing.assert_allclose(second.last.q_values([0]), first.last.q_values([0]), rtol=1e-4)
+    with pytest.raises(dqnx.InputError, match="init agent has net_arch"):
+        train(probes.Constant, init=first.agent, net_arch=[8])
+
+
+def test_a_callback_sees_progress_and_can_stop():
+    seen = []
+
+    def callback(progress):
+        seen.append((progress.steps, progress.agent.step, progress.eval_return is not None))
+        return stop_at(1000)(progress)
+
+    run = train("CartPole-v1", **SHORT, callback=callback)
+    assert seen == [(504, 504, False), (1000, 1000, True)]
+    assert (run.steps, run.stopped_by) == (1000, "callback")
+
+
+def test_a_lucky_evaluation_does_not_meet_the_target():
+    run = quick(probes.Coin, eval_every=100, eval_episodes=3, target_return=9)
+    assert np.nanmax(run.metrics["eval_return"]) == 10
+    assert run.stopped_by == "finished"
+    assert quick(probes.Coin, eval_every=100, target_return=3).stopped_by == "target_return"
+
+
+def test_evaluation_does_not_favour_short_episodes():
+    class Uneven(probes.Probe):
+        made = 0
+
+        def begin(self):
+            Uneven.made += 1
+            self.length = 100 if Uneven.made % 2 else 1
+            return probes.ZERO, {}
+
+        def move(self, action):
+            return probes.ZERO, 1, self.t == self.length, False, {}
+
+    assert dqnx.evaluate(quick(Uneven, steps=32).agent, Uneven, episodes=30).mean == 50.5
+
+
+def test_evaluation_ends_at_a_cap_and_says_so(caplog):
+    agent = quick("CliffWalking-v1", steps=32).agent
+    result = dqnx.evaluate(agent, episodes=1)
+    assert (result.capped, result.lengths.tolist()) == (1, [10_000])
+    assert "cap of 10,000 steps" in caplog.text
+
+
+def test_evaluation_sets_predicted_q_beside_what_was_earned():
+    result = dqnx.evaluate(quick(probes.Counter).agent, probes.Counter, episodes=2)
+    assert result.earned == pytest.approx((2.71 + 1.9 + 1) / 3)
+    assert result.predicted_q == pytest.approx(result.earned, abs=0.05)
+
+
+def test_tally_carries_open_episodes_and_drops_abandoned_ones():
+    def events(*steps):
+        return b"".join(stepper.EVENT.pack(0, *step) for step in steps)
+
+    running = np.zeros((2, 1))
+    assert "exploring_return" not in tally.summarize(events((1, FIRST), (2, 0)), running)
+    steps = (4, ENDED), (50, FIRST), (1, FIRST), (2, ENDED | TERMINAL)
+    row = tally.summarize(events(*steps), running)
+    assert (row["exploring_return"], row["episode_length"], row["timeout_share"]) == (5, 2.5, 0.5)
+
+
+def test_every_env_source_gives_the_same_run(probes_file):
+    gym.register("Counter-v0", entry_point=probes.Counter)
+    sources = ["Counter-v0", probes.Counter(), f"{probes_file}:Counter", "probes:Counter"]
+    expected = quick(probes.Counter, steps=64).last
+    assert all(same_weights(quick(env, steps=64).last, expected) for env in sources)
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [
+        ("reward", "At step 37, env 0: The reward is NaN"),
+        ("observation", "At step 37, env 0: Entry 0 of observation is NaN"),
+        ("infinity", "At step 37, env 0: Entry 0 of observation is infinite"),
+    ],
+)
+def test_a_value_that_is_not_finite_stops_the_run(fault, words, tmp_path):
+    with pytest.raises(dqnx.RunError, match=words):
+        quick(lambda: probes.Faulty(fault), out=tmp_path)
+    run = dqnx.resume(tmp_path, env=lambda: probes.Faulty(None), steps=100, progress=False)
+    assert np.isfinite(run.last.q_values([1])).all()
+
+
+def test_a_diverging_loss_stops_the_run():
+    with pytest.raises(dqnx.RunError, match=r"loss is not finite at step \d+"):
+        quick("CartPole-v1", optimizer="sgd", learning_rate=10, max_grad_norm=0)
+
+
+def test_workers_change_nothing():
+    settings = {"steps": 400, "num_envs": 4}
+    inside, outside = (quick("CartPole-v1", **settings, workers=n).last for n in (0, 2))
+    assert same_weights(inside, outside)
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [("raise", "the simulator broke"), ("exit", "exit code 3"), ("reward", "step 73, env 0")],
+)
+def test_a_failing_worker_ends_the_run_with_its_error(fault, words):
+    with pytest.raises(dqnx.RunError, match=words):
+        quick(lambda: probes.Faulty(fault), num_envs=2, workers=2)
+
+
+def test_a_learner_takes_the_updates_that_it_owes_and_refuses_bad_steps():
+    learner = dqnx.Learner(probes.Masked.observation_space, probes.Masked.action_space, **QUICK)
+    env = probes.Masked()
+    seen, info = env.reset(seed=0)
+    for _ in range(3000):
+        action = learner.act(seen, mask=info["action_mask"])
+        following, reward, done, _, info = env.step(action)
+        learner.observe(seen, action, reward, following, done, False, next_mask=info["action_mask"])
+        seen, info = env.reset() if done else (following, info)
+    for bad in [(0, 3, 0, 1), (0, 0, np.nan, 1), (0, 0, 0, 2)]:
+        with pytest.raises(dqnx.InputError):
+            learner.observe(*bad, True, False)
+    assert (learner.steps, learner.updates) == (3000, 2992)
+    np.testing.assert_allclose(learner.agent.q_values(0), 1.8, atol=0.3)
