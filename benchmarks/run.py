@@ -1,7 +1,7 @@
 """Times dqnx beside its peers, in turn, and prints ratios. Run nothing else meanwhile.
 
-    python benchmarks/run.py              # the parts that compare vector tasks
-    python benchmarks/run.py atari pong   # the parts that are named
+python benchmarks/run.py              # the parts that compare vector tasks
+python benchmarks/run.py atari pong   # the parts that are named
 """
 
 import argparse
@@ -92,14 +92,20 @@ def start(options):
     print(f"A whole run of 512 steps: {cold:.2f} s with no cache, {warm:.2f} s the second time")
     print(f"--help: {median(command('--help')[0] for _ in range(5)):.2f} s")
     own = ours(job="act", env=CARTPOLE, calls=20_000)["rate"]
-    peer = sb3(job="act", library="stable_baselines3", env=CARTPOLE, settings={"steps": 1}, calls=5000)
-    print(f"act: {1e6 / own:.0f} µs, SB3's predict {1e6 / peer['rate']:.0f} µs: {own / peer['rate']:.1f}x")
+    peer = sb3(
+        job="act", library="stable_baselines3", env=CARTPOLE, settings={"steps": 1}, calls=5000
+    )
+    print(
+        f"act: {1e6 / own:.0f} µs, SB3's predict {1e6 / peer['rate']:.0f} µs: {own / peer['rate']:.1f}x"
+    )
 
 
 def atari(options):
     """Equal work with the Nature network."""
     settings = {"steps": 1200, "buffer_size": 10_000}
-    equal_work("Atari", PONG, settings, 200, ["stable_baselines3"], options.seeds, threads=[os.cpu_count()])
+    equal_work(
+        "Atari", PONG, settings, 200, ["stable_baselines3"], options.seeds, threads=[os.cpu_count()]
+    )
 
 
 def pong(options):
@@ -113,8 +119,12 @@ def pong(options):
 
 def _scores(goals, name_of, options, episodes, agent=""):
     for game in options.games or goals:
-        run = train_and_score(name_of(game), "--seed", options.first_seed, episodes=episodes, agent=agent)
-        print(f"{game}: {run['score']:.1f} (goal {goals.get(game)}) after {run['steps']:,} steps in {run['seconds']:.0f} s")
+        run = train_and_score(
+            name_of(game), "--seed", options.first_seed, episodes=episodes, agent=agent
+        )
+        print(
+            f"{game}: {run['score']:.1f} (goal {goals.get(game)}) after {run['steps']:,} steps in {run['seconds']:.0f} s"
+        )
 
 
 def games(options):
@@ -130,12 +140,24 @@ def minatar(options):
 def variants(options):
     """QR-DQN against sb3-contrib's, and what priorities cost."""
     qr = {"head": "quantile", "quantiles": 200, "max_grad_norm": 0, "steps": 12_000}
-    qr |= {"learning_rate": 5e-5, "adam_epsilon": 0.01 / 32, "epsilon_end": 0.01, "epsilon_steps": 60}
-    equal_work("QR-DQN", CARTPOLE, {"steps": 3000}, 1000, ["sb3_contrib"], options.seeds, qr, (1, 2))
+    qr |= {
+        "learning_rate": 5e-5,
+        "adam_epsilon": 0.01 / 32,
+        "epsilon_end": 0.01,
+        "epsilon_steps": 60,
+    }
+    equal_work(
+        "QR-DQN", CARTPOLE, {"steps": 3000}, 1000, ["sb3_contrib"], options.seeds, qr, (1, 2)
+    )
     for size in (100_000, 1_000_000):
         settings = {"buffer_size": size, "learning_starts": size, "steps": size + 52_000}
         plain, prioritized = (
-            ours(job="rate", env=CARTPOLE, warm_steps=size + 2000, settings=settings | {"prioritized": on})["rate"]
+            ours(
+                job="rate",
+                env=CARTPOLE,
+                warm_steps=size + 2000,
+                settings=settings | {"prioritized": on},
+            )["rate"]
             for on in (False, True)
         )
         print(f"Priorities with {size:,} steps stored: {plain / prioritized - 1:+.0%} time")
@@ -147,7 +169,13 @@ def compiled(options):
         settings = {"preset": "vanilla", "steps": 400_000, "num_envs": 8, "buffer_size": size}
         settings |= {"train_freq": 8, "gradient_steps": 2}
         with no_cache():
-            own = ours(python_of("gymnax"), job="rate", env="gymnax/CartPole-v1", settings=settings, warm_steps=8000)
+            own = ours(
+                python_of("gymnax"),
+                job="rate",
+                env="gymnax/CartPole-v1",
+                settings=settings,
+                warm_steps=8000,
+            )
         peer = job("side_rejax.py", python_of("rejax"), steps=peer_steps, buffer_size=size)
         print(
             f"Replay of {size:,}: dqnx {own['rate']:,.0f} steps a second (compiles in {own['warm_up']:.1f} s), "
@@ -158,7 +186,12 @@ def compiled(options):
 def parallel(options):
     """Env workers, and a sweep on all cores against one run at a time."""
     alone, shared = (
-        ours(job="rate", env=f"{HERE}/slow_env.py:Slow", warm_steps=400, settings={"steps": 2000, "workers": n})["rate"]
+        ours(
+            job="rate",
+            env=f"{HERE}/slow_env.py:Slow",
+            warm_steps=400,
+            settings={"steps": 2000, "workers": n},
+        )["rate"]
         for n in (0, os.cpu_count())
     )
     print(f"Workers on an env of 5 ms a step: {shared / alone:.2f}x")
@@ -170,7 +203,9 @@ def parallel(options):
         command("sweep", *flags, new_folder(), "--seeds", runs, "--jobs", jobs)[0] / runs
         for jobs in (1, os.cpu_count())
     )
-    print(f"Sweep: {every:.1f} s a run; {single / every:.2f}x `dqnx train` in turn, {one / every:.2f}x --jobs 1")
+    print(
+        f"Sweep: {every:.1f} s a run; {single / every:.2f}x `dqnx train` in turn, {one / every:.2f}x --jobs 1"
+    )
 
 
 def memory(options):
@@ -190,16 +225,36 @@ def gpu(options):
     print(f"The pixel default on Pong: {default['rate']:,.0f} steps a second")
 
 
-PARTS = {f.__name__: f for f in (start, work, solve, atari, pong, games, variants, compiled, minatar, parallel, memory, gpu)}
+PARTS = {
+    f.__name__: f
+    for f in (
+        start,
+        work,
+        solve,
+        atari,
+        pong,
+        games,
+        variants,
+        compiled,
+        minatar,
+        parallel,
+        memory,
+        gpu,
+    )
+}
 
 if __name__ == "__main__":
     listing = "\n".join(f"  {name:10}{part.__doc__}" for name, part in PARTS.items())
-    parser = argparse.ArgumentParser(description=__doc__, epilog=listing, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, epilog=listing, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("parts", nargs="*", default=["start", "work", "solve"])
     parser.add_argument("--seeds", type=int, default=3, help="seeds, or repeats of a timing")
     parser.add_argument("--first-seed", type=int, default=100)
     parser.add_argument("--peers", nargs="+", default=["sbx", "stable_baselines3"])
-    parser.add_argument("--give-up", type=float, default=12, help="cut a peer at this times dqnx's time")
+    parser.add_argument(
+        "--give-up", type=float, default=12, help="cut a peer at this times dqnx's time"
+    )
     parser.add_argument("--games", nargs="+")
     options = parser.parse_args()
     if unknown := set(options.parts) - PARTS.keys():

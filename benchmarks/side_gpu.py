@@ -20,9 +20,15 @@ def dqnx_block():
 
     screens = spaces.Box(0, 255, (84, 84), np.uint8)
     settings = {"buffer_size": HELD, "learning_starts": 1, "train_freq": 1, "gradient_steps": BLOCK}
-    learner = dqnx.Learner(screens, spaces.Discrete(ACTIONS), preset="vanilla", frame_stack=4, **settings)
+    learner = dqnx.Learner(
+        screens, spaces.Discrete(ACTIONS), preset="vanilla", frame_stack=4, **settings
+    )
     screen = screens.sample()
-    return jax.devices()[0].device_kind, lambda: learner.observe(screen, 0, 1, screen, False), lambda: learner.agent
+    return (
+        jax.devices()[0].device_kind,
+        lambda: learner.observe(screen, 0, 1, screen, False),
+        lambda: learner.agent,
+    )
 
 
 def torch_block():

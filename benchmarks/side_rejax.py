@@ -26,4 +26,6 @@ key, began = jax.random.PRNGKey(0), time.perf_counter()
 train = jax.jit(algorithm.train).lower(key).compile()
 started = time.perf_counter()
 jax.block_until_ready(train(key))
-print(json.dumps({"rate": job["steps"] / (time.perf_counter() - started), "warm_up": started - began}))
+print(
+    json.dumps({"rate": job["steps"] / (time.perf_counter() - started), "warm_up": started - began})
+)

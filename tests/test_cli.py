@@ -103,7 +103,11 @@ def test_a_config_as_people_save_it(text, tmp_path):
 
 @pytest.mark.parametrize(
     ("text", "words"),
-    [(b"steps = ", "not valid TOML"), (b"n-steps = 1\nn_steps = 2", "twice"), (b"\xff\xfe", "UTF-8")],
+    [
+        (b"steps = ", "not valid TOML"),
+        (b"n-steps = 1\nn_steps = 2", "twice"),
+        (b"\xff\xfe", "UTF-8"),
+    ],
 )
 def test_a_config_that_cannot_be_read(text, words, tmp_path):
     (tmp_path / "c.toml").write_bytes(text)

@@ -7,7 +7,7 @@ from helpers import quick, train
 import dqnx
 
 
-@pytest.mark.parametrize("length", [{"steps": 1000}, {"episodes": 70}])
+@pytest.mark.parametrize("length", [{"steps": 1000}, {"episodes": 70, "held_actions": 0}])
 def test_both_drivers_give_the_same_run(length):
     settings = {"overlap": False, "frame_stack": 2, "eval_episodes": 2, "log_every": 300} | length
     compiled, stepped = (train(env, **settings) for env in (probes.Walk, probes.PythonWalk))

@@ -114,7 +114,9 @@ def cluster(monkeypatch):
             for name, flags in ("head", head), ("second", [f"--address=127.0.0.1:{port}"]):
                 command = [sys.executable, "-m", "ray.scripts.scripts", "start", *shared, *flags]
                 env = os.environ | {"NODE": name, "PYTHONUNBUFFERED": "1"}
-                nodes.append(subprocess.Popen(command, env=env, cwd=scratch, stdout=subprocess.PIPE))
+                nodes.append(
+                    subprocess.Popen(command, env=env, cwd=scratch, stdout=subprocess.PIPE)
+                )
                 assert any(b"Ray runtime started" in line for line in nodes[-1].stdout)
             yield f"127.0.0.1:{port}", nodes[1]
         finally:

@@ -83,7 +83,9 @@ def test_code_that_a_file_names_is_not_run_until_the_user_names_it(cli, tmp_path
             manifest = json.loads(Path("run/run.json").read_text())
             Path("run/run.json").write_text(json.dumps(manifest | {"needs": {}}))
             tensors, facts = files.read_tensors(Path("run/best.safetensors"), "agent")
-            files.write_tensors(Path("run/best.safetensors"), "agent", tensors, facts | {"needs": []})
+            files.write_tensors(
+                Path("run/best.safetensors"), "agent", tensors, facts | {"needs": []}
+            )
         for command in ("eval", "resume"):
             status, _, errors = cli(command, "run")
             assert status == 2 and "mine.py:Constant" in errors

@@ -19,7 +19,9 @@ def lesson(cli):
         assert status == 0 and Path(result["plot"]).read_bytes().startswith(b"\x89PNG")
         # Each table, as its rows' values by their first cell.
         tables = result["tables"].items()
-        return {n: {(v := [*row.values()])[0]: v[1:] for row in rows} for n, rows in tables}, " ".join(result["shows"])
+        return {
+            n: {(v := [*row.values()])[0]: v[1:] for row in rows} for n, rows in tables
+        }, " ".join(result["shows"])
 
     return run
 
@@ -56,12 +58,19 @@ def test_corridor(lesson):
 def test_shared_weights(lesson):
     tables, shows = lesson("shared-weights")
     assert "in 1 state of the table, and in 5 of the network" in shows
-    assert tables["forgetting"]["network"][1]["low"] > tables["forgetting"]["network with replay"][1]["high"]
+    assert (
+        tables["forgetting"]["network"][1]["low"]
+        > tables["forgetting"]["network with replay"][1]["high"]
+    )
 
 
 def test_replay_buffer(lesson):
-    figures = {name: row[0]["median"] for name, row in lesson("replay-buffer")[0]["figures"].items()}
-    assert figures["batches with a duplicate"] == pytest.approx(figures["the same, by the birthday formula"], abs=0.03)
+    figures = {
+        name: row[0]["median"] for name, row in lesson("replay-buffer")[0]["figures"].items()
+    }
+    assert figures["batches with a duplicate"] == pytest.approx(
+        figures["the same, by the birthday formula"], abs=0.03
+    )
     assert abs(figures["correlation of neighbours in a batch"]) < 0.03
 
 

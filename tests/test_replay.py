@@ -148,7 +148,7 @@ def test_the_sum_tree_matches_a_cumulative_sum(size, seed):
         values[leaves] = generator.integers(0, 9, len(leaves)) + (np.arange(len(leaves)) == 0)
         tree = update(tree, leaves, values[leaves].astype(np.float32))
     shares = (np.arange(values.sum()) + 0.5) / values.sum()
-    found = jax.jit(functools.partial(sum_tree.find, tree))(np.float32([*shares, 0, 1]))
+    found, _ = jax.jit(functools.partial(sum_tree.find, tree))(np.float32([*shares, 0, 1]))
     assert found[:-2].tolist() == np.repeat(np.arange(size), values.astype(int)).tolist()
     assert values[np.asarray(found)].all()
 

@@ -6,7 +6,6 @@ import signal
 import time
 
 import gymnasium as gym
-import numpy as np
 import probes
 import pytest
 from helpers import QUICK, assert_same_log, quick, same_weights, stop_at, train
@@ -183,4 +182,4 @@ def test_a_learner_saves_and_goes_on_exactly(tmp_path):
     assert same_weights(play([]), play([77, 201]))
     with pytest.raises(dqnx.InputError, match="already holds a run"):
         play([5])
-    assert np.isfinite(dqnx.load(tmp_path).q_values([0] * 4)).all()
+    assert dqnx.load(tmp_path).step == 201

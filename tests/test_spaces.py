@@ -9,12 +9,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dqnx
+from dqnx.learning.host_q import HostQ
+from dqnx.learning.model import Model
 from dqnx.spaces import Actions, Layout, kind_of, parts_of
 
 sizes = st.integers(2, 4)
 leaves = st.one_of(
     st.builds(spaces.Discrete, sizes, start=st.integers(-3, 3)),
-    st.builds(lambda n: spaces.MultiDiscrete(n, start=[-1] * len(n)), st.lists(sizes, min_size=1, max_size=3)),
+    st.builds(
+        lambda n: spaces.MultiDiscrete(n, start=[-1] * len(n)),
+        st.lists(sizes, min_size=1, max_size=3),
+    ),
     st.builds(spaces.MultiBinary, st.sampled_from([3, (2, 2), (6, 6)])),
     st.builds(
         lambda shape, dtype: spaces.Box(0, {"bool": 1, "uint8": 255}.get(dtype, 9), shape, dtype),
@@ -24,8 +29,10 @@ leaves = st.one_of(
 )
 observation_spaces = st.recursive(
     leaves,
-    lambda inner: st.builds(spaces.Tuple, st.lists(inner, min_size=1, max_size=3))
-    | st.builds(spaces.Dict, st.dictionaries(st.sampled_from("abc"), inner, min_size=1)),
+    lambda inner: (
+        st.builds(spaces.Tuple, st.lists(inner, min_size=1, max_size=3))
+        | st.builds(spaces.Dict, st.dictionaries(st.sampled_from("abc"), inner, min_size=1))
+    ),
     max_leaves=4,
 )
 
@@ -55,7 +62,9 @@ def test_generated_spaces_train_unwrapped(tmp_path_factory, space, stack):
         return probes.Cue(space)
 
     folder = tmp_path_factory.mktemp("run")
-    quick(make, steps=600, learning_rate=3e-3, scale_observations=True, frame_stack=stack, out=folder)
+    quick(
+        make, steps=600, learning_rate=3e-3, scale_observations=True, frame_stack=stack, out=folder
+    )
     agent = dqnx.load(folder)
     assert dqnx.evaluate(agent, make, episodes=10).mean == 1
     env = dqnx.make_env(make, agent=agent)
@@ -64,7 +73,11 @@ def test_generated_spaces_train_unwrapped(tmp_path_factory, space, stack):
 
 @pytest.mark.parametrize(
     ("space", "count"),
-    [(spaces.Discrete(3, start=-1), 3), (spaces.MultiDiscrete([2, 3], start=[5, -1]), 6), (spaces.MultiBinary(3), 8)],
+    [
+        (spaces.Discrete(3, start=-1), 3),
+        (spaces.MultiDiscrete([2, 3], start=[5, -1]), 6),
+        (spaces.MultiBinary(3), 8),
+    ],
 )
 def test_action_spaces(space, count):
     agent = quick(lambda: probes.Cue(spaces.Discrete(2), space), steps=800).last
@@ -77,7 +90,10 @@ def test_action_spaces(space, count):
 
 def test_key_order_and_loose_types_do_not_matter():
     members = [("b", spaces.Discrete(2)), ("a", spaces.Box(-np.inf, np.inf, (2,), np.float64))]
-    one, other = (dqnx.Learner(spaces.Dict(m), spaces.Discrete(2), preset="vanilla").agent for m in (members, members[::-1]))
+    one, other = (
+        dqnx.Learner(spaces.Dict(m), spaces.Discrete(2), preset="vanilla").agent
+        for m in (members, members[::-1])
+    )
     expected = one.q_values({"a": np.array([1.0, 2.0]), "b": np.int8(1)})
     np.testing.assert_array_equal(other.q_values({"b": 1, "a": [1, 2]}), expected)
     assert one.q_values({"b": np.zeros(0, int), "a": np.zeros((0, 2))}).shape == (0, 2)
@@ -102,7 +118,9 @@ def test_an_image_is_scaled_once_in_either_channel_order():
     forms = [(image, 255), (np.moveaxis(image, -1, 0), 255), (np.float32(image / 255), 1)]
     shared = {"preset": "vanilla", "buffer_size": 10, "net_arch": [8], "conv_arch": [4, 3, 1]}
     q = [
-        dqnx.Learner(spaces.Box(0, high, x.shape, x.dtype), spaces.Discrete(2), **shared).agent.q_values(x)
+        dqnx.Learner(
+            spaces.Box(0, high, x.shape, x.dtype), spaces.Discrete(2), **shared
+        ).agent.q_values(x)
         for x, high in forms
     ]
     np.testing.assert_allclose(q[1:], [q[0]] * 2, atol=1e-6)
@@ -135,7 +153,10 @@ def with_spaces(seen, actions=probes.Probe.action_space):
         (OldReset, "old gym API"),
         (WrongShape, r"shape \(1,\), and its space says \(3,\)"),
         (with_spaces(spaces.Text(4)), "Text space"),
-        (with_spaces(spaces.Dict(x=spaces.Discrete(2), say=spaces.Text(4))), "FilterObservation.*'say'"),
+        (
+            with_spaces(spaces.Dict(x=spaces.Discrete(2), say=spaces.Text(4))),
+            "FilterObservation.*'say'",
+        ),
         (with_spaces(spaces.Discrete(2), spaces.MultiBinary(40)), "limit is 4,096"),
         (lambda shared=probes.Constant(): shared, "same env twice"),  # noqa: B008
         (lambda: None, "An env has reset, step"),
@@ -145,3 +166,25 @@ def test_envs_that_cannot_work_are_refused_and_leave_no_run(env, words, tmp_path
     with pytest.raises(dqnx.InputError, match=words):
         train(env, out=tmp_path)
     assert [file.name for file in tmp_path.iterdir() if file.name != ".lock"] == []
+
+
+@settings(max_examples=12)
+@given(
+    space=observation_spaces.filter(lambda space: kind_of(parts_of(space)) == "vector"),
+    switches=st.fixed_dictionaries(
+        {name: st.booleans() for name in ("normalize", "dueling", "scale_observations", "noisy")}
+    ),
+    head=st.sampled_from(["scalar", "quantile"]),
+    stack=st.integers(1, 2),
+)
+def test_numpy_and_jax_give_the_same_q(space, switches, head, stack):
+    layout = Layout(parts_of(space), Actions.of(spaces.Discrete(3)), masked=True)
+    s = dqnx.Settings(**switches, head=head, frame_stack=stack, scale_values=True, net_arch=(8, 8))
+    model, generator = Model(layout, s, None), np.random.default_rng(0)
+    shapes = jax.eval_shape(model.new_policy, jax.random.key(0))
+    policy = jax.tree.map(lambda x: np.float32(generator.normal(size=x.shape)), shapes)
+    policy = policy._replace(scaling=jax.tree.map(np.abs, policy.scaling))
+    masks = generator.random((4 * stack, 3)) < 0.7
+    stacks = b"".join(layout.encode(space.sample(), mask) for mask in masks)
+    expected = model.compiled_q(policy, model.as_stacks(stacks))
+    np.testing.assert_allclose(HostQ(model, policy)(stacks), expected, rtol=1e-3, atol=1e-4)

@@ -10,13 +10,13 @@ from dqnx.errors import InputError, Interrupted, RunError
 if TYPE_CHECKING:
     from dqnx.agent import Agent, load
     from dqnx.envs.compiled import CompiledEnv
-    from dqnx.learning.bellman import double_td_target, td_error, td_target
-    from dqnx.learning.schedules import linear_schedule
     from dqnx.experiments.export import export
     from dqnx.experiments.report import report
     from dqnx.experiments.sweep import sweep
     from dqnx.experiments.tune import tune
     from dqnx.experiments.video import play
+    from dqnx.learning.bellman import double_td_target, td_error, td_target
+    from dqnx.learning.schedules import linear_schedule
     from dqnx.lessons.reference import TabularQ, exact_q
     from dqnx.settings import Settings
     from dqnx.training.api import resume, train
@@ -34,22 +34,22 @@ __all__ = [
     "Run",
     "RunError",
     "Settings",
+    "TabularQ",
     "double_td_target",
     "evaluate",
+    "exact_q",
+    "export",
     "linear_schedule",
     "load",
     "make_env",
+    "play",
+    "report",
     "resume",
+    "sweep",
     "td_error",
     "td_target",
     "train",
-    "export",
-    "report",
-    "sweep",
     "tune",
-    "play",
-    "TabularQ",
-    "exact_q",
 ]
 
 _HOMES = {

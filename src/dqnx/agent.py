@@ -11,6 +11,7 @@ import numpy as np
 
 from dqnx import usercode
 from dqnx.errors import InputError
+from dqnx.learning import host_q
 from dqnx.learning.model import Model, Policy, model_of
 from dqnx.settings import Settings, restore_settings, storable
 from dqnx.spaces import Layout
@@ -20,6 +21,8 @@ from dqnx.storage.trees import from_tensors, to_tensors
 
 # Larger batches go through in pieces of this many input bytes, or rows.
 PIECE_BYTES, PIECE_ROWS = 1 << 22, 4096
+# The mask in a frame. A real one is applied afterwards.
+_EVERYTHING: Any = True
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -47,7 +50,11 @@ class Agent:
 
     def q_values(self, observation: Any, mask: Any = None) -> np.ndarray:
         """One value for each action, in reward units. With a mask, −inf for those it forbids."""
-        q = self._apply(self.model.compiled_q, observation)
+        layout = self.model.layout
+        if self._host_q and self.settings.frame_stack == 1 and not layout.lead_of(observation):
+            q = self._host_q(layout.encode(observation, _EVERYTHING))[0]
+        else:
+            q = self._apply(self.model.compiled_q, observation)
         if mask is None:
             return q
         allowed = self.model.layout.actions.allowed(mask, q.shape[:-1])
@@ -88,24 +95,33 @@ class Agent:
     def __reduce__(self) -> tuple[Any, ...]:
         return Agent, tuple(getattr(self, field.name) for field in dataclasses.fields(self))
 
+    def stack_values(self, rows: int) -> Callable[[bytes], np.ndarray]:
+        """The quickest function from that many stacks of frames to their Q-values."""
+        if self._host_q and host_q.suits(self.model, rows):
+            return self._host_q
+        model, policy = self.model, self._device_policy
+        return lambda stacks: np.asarray(model.compiled_q(policy, model.as_stacks(stacks)))
+
     @functools.cached_property
-    def device_policy(self) -> Policy:
+    def _device_policy(self) -> Policy:
         return jax.device_put(self.policy)
+
+    @functools.cached_property
+    def _host_q(self) -> host_q.HostQ | None:
+        return host_q.HostQ(self.model, self.policy) if host_q.suits(self.model, 1) else None
 
     def _apply(self, function: Callable[..., Any], observation: Any) -> np.ndarray:
         layout, stack = self.model.layout, self.settings.frame_stack
-        # Masks are applied afterwards, so the frame allows everything.
-        everything: Any = True
         lead = layout.lead_of(observation)
         if not lead and stack == 1:
-            frame = self.model.as_stacks(layout.encode(observation, everything))
-            return np.asarray(function(self.device_policy, frame))[0].copy()
+            frame = self.model.as_stacks(layout.encode(observation, _EVERYTHING))
+            return np.asarray(function(self._device_policy, frame))[0].copy()
         if stack > 1 and lead[-1:] != (stack,):
             raise InputError(
                 f"This agent sees {stack} stacked observations. "
                 "dqnx.make_env(env, agent=agent) gives an env that stacks them."
             )
-        stacks = layout.rows(observation, everything, lead).reshape(-1, stack, layout.words)
+        stacks = layout.rows(observation, _EVERYTHING, lead).reshape(-1, stack, layout.words)
         # A power of two, so that few sizes are ever compiled.
         wanted = min(len(stacks), PIECE_ROWS, PIECE_BYTES // (stack * layout.nbytes))
         size = 1 << max(wanted - 1, 0).bit_length()
@@ -114,7 +130,7 @@ class Agent:
             piece = stacks[start : start + size]
             spare = np.zeros((size - len(piece), *piece.shape[1:]), piece.dtype)
             padded = np.concatenate([piece, spare]) if len(spare) else piece
-            results.append(np.asarray(function(self.device_policy, padded))[: len(piece)])
+            results.append(np.asarray(function(self._device_policy, padded))[: len(piece)])
         batch = lead[:-1] if stack > 1 else lead
         return np.concatenate(results).reshape(*batch, *results[0].shape[1:])
 

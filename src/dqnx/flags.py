@@ -4,7 +4,6 @@ TERMINAL = 1  # nothing follows from it, so it is not bootstrapped
 ENDED = 2  # its episode ended. Without TERMINAL: by a time limit. TERMINAL alone is a lost life.
 FIRST = 4  # it does not continue this env's previous step
 EXPLORED = 8  # its action was not the greedy one
-LOGGED = 16  # its action came from some other policy
 
 
 def ending(terminated: object, truncated: object) -> int:

@@ -14,3 +14,7 @@ def stream_key(seed: Any, stream: int, counter: Any) -> Array:
     # On a CPU the default generator is a loop of some thirty kernels, and costs more than a
     # small network does. Philox is one kernel.
     return jax.random.wrap_key_data(jnp.stack(words), impl="philox4x32")
+
+
+def stream_keys(seed: Any, stream: int, counters: Array) -> Array:
+    return jax.vmap(lambda counter: stream_key(seed, stream, counter))(counters)

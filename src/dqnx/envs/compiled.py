@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array
 
 from dqnx.envs.base import Outcome, Pool, Source
-from dqnx.errors import BadValue, InputError
+from dqnx.errors import BadValue
 from dqnx.flags import ENDED, TERMINAL
 from dqnx.keys import ENV, stream_key
 from dqnx.runtime import prepare_jax

@@ -10,14 +10,20 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
+from dqnx.flags import ENDED, EXPLORED, FIRST, TERMINAL
+from dqnx.keys import ACT, INIT, LEARN, stream_key, stream_keys
 from dqnx.learning import scaling as scale
 from dqnx.learning import schedules, update
 from dqnx.learning.bellman import TargetRule
-from dqnx.learning.exploration import ENOUGH_CLUES, Exploration, HeldActions, count_clues, epsilon_greedy
-from dqnx.keys import ACT, INIT, LEARN, stream_key
+from dqnx.learning.exploration import (
+    ENOUGH_CLUES,
+    Exploration,
+    HeldActions,
+    count_clues,
+    epsilon_greedy,
+)
 from dqnx.learning.model import Model, Policy, Stacks
 from dqnx.learning.packing import Packed
-from dqnx.flags import ENDED, EXPLORED, FIRST, LOGGED, TERMINAL
 from dqnx.replay.ring import Replay, Ring, Transitions
 from dqnx.replay.samplers import Prioritized, Uniform
 
@@ -91,8 +97,7 @@ class Algorithm:
         `clock` is the seed, and the counts of actions drawn, steps and episodes.
         """
         seed, draws, steps, episodes = clock
-        counters = draws + jnp.arange(len(stacks), dtype=jnp.uint32)
-        keys = jax.vmap(functools.partial(stream_key, seed, ACT))(counters)
+        keys = stream_keys(seed, ACT, draws + jnp.arange(len(stacks), dtype=jnp.uint32))
         q = self.model.q_values(policy, stacks, jax.random.fold_in(keys[0], 1))
         epsilon = jnp.broadcast_to(schedules.epsilon(self.settings, steps, episodes), len(q))
         explore = self.exploration
@@ -149,11 +154,7 @@ class Algorithm:
         key, shape = stream_key(state.seed, LEARN, index), (self.group, s.batch_size)
         beta = schedules.priority_beta(s, step)
         starts, weights = self.sampler.draw(state.sampler, replay, key, shape, beta)
-        stop_flags: Any = FIRST
-        if s.n_steps_greedy:
-            # While most actions are random, long biased sums teach faster than short true ones.
-            fallen = schedules.epsilon_has_fallen(s, step, state.episodes)
-            stop_flags |= LOGGED | EXPLORED * fallen
+        stop_flags = FIRST | EXPLORED if s.n_steps_greedy else FIRST
         batch = self.ring.read(replay, starts.ravel(), s.gamma, s.n_steps, stop_flags)
 
         target = policy._replace(weights=state.target or policy.weights)

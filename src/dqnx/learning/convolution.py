@@ -6,8 +6,6 @@ plain forward convolution.
 """
 
 import functools
-from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -26,14 +24,6 @@ def convolve(images: Images, kernel: Kernel, stride: int) -> Images:
     if jax.default_backend() == "cpu":
         return by_patches(images, kernel, stride)
     return by_lax(images, kernel, stride)
-
-
-def computed_once(function: Callable[..., Array], *arguments: Any) -> Array:
-    """Keeps XLA from fusing `function` into the gathering of patches, where it runs ten times
-    slower. A barrier does not stop that on a CPU; a branch that it cannot see through does."""
-    like = jax.eval_shape(function, *arguments)
-    always = lax.optimization_barrier(jnp.array(True))
-    return lax.cond(always, function, lambda *_: jnp.zeros(like.shape, like.dtype), *arguments)
 
 
 def far_padding(side: int, kernel: int, stride: int) -> int:

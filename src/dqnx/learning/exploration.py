@@ -24,8 +24,19 @@ ENOUGH_CLUES, SEARCHING_EPSILON = 20, 0.5
 
 
 def epsilon_greedy(q: Float[Array, " actions"], epsilon: Array, key: Array) -> Int[Array, ""]:
-    chance_key, pick_key = jax.random.split(key)
-    return _pick(q, jax.random.uniform(chance_key) < epsilon, pick_key)
+    chance, candidate = draw_candidate(q > -jnp.inf, key)
+    return jnp.where(takes_candidate(chance, epsilon, q[candidate], q.max()), candidate, q.argmax())
+
+
+def draw_candidate(allowed: Bool[Array, " actions"], key: Array) -> tuple[Array, Array]:
+    """A chance to compare with ε, and a random allowed action."""
+    uniform = jax.random.uniform(key, (1 + len(allowed),))
+    return uniform[0], jnp.where(allowed, uniform[1:], -1).argmax()
+
+
+def takes_candidate(chance: Any, epsilon: Any, its_q: Any, best_q: Any) -> Any:
+    """It also wins a tie: an agent that knows nothing must not stand still."""
+    return (chance < epsilon) | (its_q == best_q)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,13 +54,13 @@ class HeldActions:
         self, q: Float[Array, " actions"], epsilon: Array, key: Array, memory: Array
     ) -> tuple[Array, Array]:
         holding, held, left = memory
-        chance_key, pick_key = jax.random.split(key)
-        chance, length, spell = jax.random.uniform(chance_key, (3,))
+        chance, _ = draw_candidate(q > -jnp.inf, key)
+        length, spell = jax.random.uniform(jax.random.fold_in(key, 2), (2,))
         spell *= MEAN_SPELL
         holding = jnp.where(spell < 1, spell < self.share, holding)
         epsilon = jnp.maximum(epsilon, SEARCHING_EPSILON * self.searching)
         goes_on = (left > 0) & (q[held] > -jnp.inf)
-        action = jnp.where(goes_on, held, _pick(q, chance < epsilon, pick_key))
+        action = jnp.where(goes_on, held, epsilon_greedy(q, epsilon, key))
         # The inverse of a power law's tail.
         steps = jnp.minimum(length ** (-1 / (ZETA_EXPONENT - 1)), LONGEST_HOLD).astype(jnp.int32)
         holds = (chance < epsilon) & ((holding > 0) | self.searching)
@@ -57,18 +68,10 @@ class HeldActions:
         return action, jnp.stack([holding, action, left])
 
 
-def count_clues(
-    clues: Float[Array, " 2"], rewards: Array, terminal: Array
-) -> Float[Array, " 2"]:
+def count_clues(clues: Float[Array, " 2"], rewards: Array, terminal: Array) -> Float[Array, " 2"]:
     """`clues` is the last reward, and a count of the steps that set one path apart from another:
     those whose reward differs from the one before, or that end a stream of rewards."""
     rewards = rewards.ravel()
     changed = rewards != jnp.concatenate([clues[:1], rewards[:-1]])
     telling = changed | (terminal.ravel() & (rewards != 0))
     return jnp.stack([rewards[-1], clues[1] + telling.sum()])
-
-
-def _pick(q: Array, at_random: Bool[Array, ""], key: Array) -> Int[Array, ""]:
-    """Any allowed action, or any of the best: an agent that knows nothing must not stand still."""
-    candidates = jnp.where(at_random, q > -jnp.inf, q == q.max())
-    return jnp.where(candidates, jax.random.uniform(key, q.shape), -1).argmax()

@@ -11,10 +11,10 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Shaped
 
 from dqnx.errors import InputError
-from dqnx.learning import scaling as scale
-from dqnx.learning.convolution import computed_once
-from dqnx.learning.heads import head_of
+from dqnx.fusion import computed_once
 from dqnx.keys import INIT, stream_key
+from dqnx.learning import scaling as scale
+from dqnx.learning.heads import head_of
 from dqnx.learning.network import Inputs, QNetwork, Shapes, TorsoMaker
 from dqnx.learning.packing import Packed, Packing
 from dqnx.runtime import prepare_jax
@@ -85,6 +85,7 @@ class Model:
                 x = x if x.shape[-1] == 1 else x[..., owner]
                 vector.append((x == value).astype(jnp.float32))
             elif field.name != "mask":
+                # Fused into the gathering of patches, this would be ten times slower.
                 inputs[field.name] = computed_once(_image_input, x, moments, field.parts[0].peak)
         if vector:
             inputs["vector"] = jnp.concatenate(vector, axis=-1).reshape(len(stacks), -1)

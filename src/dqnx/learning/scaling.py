@@ -52,7 +52,7 @@ def observe(moments: Moments, batch: Array) -> Moments:
 
 
 def inverse_spread(moments: Moments) -> Array:
-    return jax.lax.rsqrt(moments.variance + TINY**2)
+    return (moments.variance + TINY**2) ** -0.5
 
 
 def standardize(moments: Moments, x: Array) -> Array:

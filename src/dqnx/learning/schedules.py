@@ -20,10 +20,6 @@ def epsilon(s: Settings, steps: Any, episodes: Any) -> Any:
     return value + (1 - value) * (steps < s.learning_starts) if s.random_warmup else value
 
 
-def epsilon_has_fallen(s: Settings, steps: Any, episodes: Any) -> Any:
-    return episodes >= s.epsilon_episodes if s.epsilon_steps is None else steps >= s.epsilon_steps
-
-
 def learning_rate(s: Settings, steps: Any) -> Any:
     floor = s.learning_rate_floor if s.learning_rate_steps else 1.0
     return s.learning_rate * linear_schedule(1.0, floor, s.learning_rate_steps, steps)

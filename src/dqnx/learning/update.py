@@ -75,12 +75,10 @@ def descend(
     """One gradient step. Gives the new weights and state, the loss, and each step's error."""
     noise, levels = (None, None) if examples.key is None else jax.random.split(examples.key)
     fractions = model.head.fractions(levels)
-    pieces = _pieces(online.weights, examples.stack)
-    inputs = [model.inputs(online.scaling, stacks) for stacks in pieces]
+    inputs = model.inputs(online.scaling, examples.stack)
 
     def mean_loss(weights: Packed) -> tuple[Array, Array]:
-        network = model.network(weights)
-        outputs = jnp.concatenate([network(piece, fractions, noise)[0] for piece in inputs])
+        outputs, _ = model.network(weights)(inputs, fractions, noise)
         taken = examples.action[:, None] == jnp.arange(outputs.shape[1])
         outputs = jnp.where(taken[..., None], outputs, 0).sum(1)
         losses, errors = model.head.loss(outputs, examples.label, fractions)
@@ -114,10 +112,3 @@ def optimizer_of(s: Settings) -> optax.GradientTransformation:
         return tuple(part * factor for part in gradient)
 
     return optax.chain(optax.stateless(clip) if s.max_grad_norm else optax.identity(), direction)
-
-
-def _pieces(weights: Packed, stacks: Stacks) -> list[Stacks]:
-    """On a CPU, XLA keeps a middling product on one core, but runs two of them side by side."""
-    products = len(stacks) * max(array.size for array in weights)
-    middling = 2e6 < products < 6e6 and len(stacks) > 1 and jax.default_backend() == "cpu"
-    return jnp.array_split(stacks, 2 if middling else 1)

@@ -110,7 +110,7 @@ class Ring:
         starts: Int[Array, " batch"],
         gamma: float,
         n_steps: int,
-        stop_flags: int | Array = FIRST,
+        stop_flags: int = FIRST,
     ) -> Batch:
         """Windows of up to `n_steps`. One ends early at a terminal step, at the newest step,
         or before a step with one of `stop_flags`."""

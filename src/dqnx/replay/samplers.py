@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from dqnx.fusion import computed_once
 from dqnx.replay import sum_tree
 from dqnx.replay.ring import Replay, Ring
 
@@ -62,8 +63,9 @@ class Prioritized:
         self, state: Priorities, replay: Replay, key: Array, shape: tuple[int, int], beta: Array
     ) -> Drawn:
         shares = (jnp.arange(shape[1]) + jax.random.uniform(key, shape)) / shape[1]
-        slots = sum_tree.find(state.tree, shares.ravel())
-        priorities = sum_tree.get(state.tree, slots).reshape(shape)
+        # Fused into the writing of new priorities, this reading would make XLA copy the tree.
+        slots, priorities = computed_once(sum_tree.find, state.tree, shares.ravel())
+        priorities = priorities.reshape(shape)
         steps = replay.oldest + (slots - replay.oldest) % self.ring.size
         return steps.reshape(shape), (priorities.min(-1, keepdims=True) / priorities) ** beta
 

@@ -35,12 +35,8 @@ def update(tree: Tree, leaves: Int[Array, " batch"], values: Float[Array, " batc
     return tuple(levels)
 
 
-def get(tree: Tree, leaves: Int[Array, " batch"]) -> Float[Array, " batch"]:
-    return tree[0][jnp.divmod(leaves, FAN)]
-
-
-def find(tree: Tree, shares: Float[Array, " batch"]) -> Int[Array, " batch"]:
-    """The leaf at each share, from 0 to 1, of the total. Never one whose value is 0."""
+def find(tree: Tree, shares: Float[Array, " batch"]) -> tuple[Array, Array]:
+    """The leaf at each share, from 0 to 1, of the total, and its value, which is never 0."""
     mass = shares * tree[-1].sum()
     nodes = jnp.zeros(len(shares), jnp.int32)
     earlier = np.triu(np.ones((FAN, FAN), np.float32), 1)
@@ -51,4 +47,4 @@ def find(tree: Tree, shares: Float[Array, " batch"]) -> Int[Array, " batch"]:
         child = jnp.where(reached, jnp.arange(FAN), 0).max(-1)
         mass -= jnp.take_along_axis(before, child[:, None], -1)[:, 0]
         nodes = nodes * FAN + child
-    return nodes
+    return nodes, jnp.take_along_axis(children, child[:, None], -1)[:, 0]

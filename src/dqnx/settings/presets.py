@@ -13,20 +13,21 @@ _SHARED: Values = {
     "dueling": True,
     "loss": "squared",
     "overlap": True,
+    "held_actions": 0.25,
     "train_freq": 64,
 }
 
 DEFAULTS: dict[Kind, Values] = {
     "vector": _SHARED
     | {
-        "steps": 200_000,
+        "steps": 250_000,
         "num_envs": 8,
         "net_arch": (128, 128),
         "double": True,
-        "n_steps": 8,
+        "n_steps": 10,
         "n_steps_greedy": True,
         "learning_rate": 1e-3,
-        "learning_rate_steps": 120_000,
+        "learning_rate_steps": 150_000,
         "batch_size": 64,
         "gradient_steps": 16,
         "buffer_size": 100_000,
@@ -35,7 +36,6 @@ DEFAULTS: dict[Kind, Values] = {
         "tau": 0.2,
         "epsilon_steps": 15_000,
         "epsilon_end": 0.03,
-        "held_actions": 0.25,
     },
     "grid": _SHARED
     | {
@@ -72,7 +72,7 @@ DEFAULTS: dict[Kind, Values] = {
         "learning_rate": 5e-4,
         "learning_rate_steps": 1_000_000,
         "batch_size": 32,
-        "gradient_steps": 8,
+        "gradient_steps": 6,
         "buffer_size": 200_000,
         "learning_starts": 512,
         "target_update_interval": 64,

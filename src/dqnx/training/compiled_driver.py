@@ -11,8 +11,8 @@ from jaxtyping import Array, Int
 from dqnx.envs.compiled import Framed
 from dqnx.errors import RunError
 from dqnx.flags import ENDED, EXPLORED, FIRST
+from dqnx.keys import ENV, stream_key, stream_keys
 from dqnx.learning.algorithm import Algorithm
-from dqnx.keys import ENV, stream_key
 from dqnx.learning.model import Policy, Stacks
 from dqnx.replay.ring import Transitions
 from dqnx.training.core import Core
@@ -141,7 +141,7 @@ def _step(
 
     def keys(purpose: int) -> Array:
         counters = 2 * (carry.steps + jnp.arange(envs)) + 1 + purpose
-        return jax.vmap(functools.partial(stream_key, seed, ENV))(counters)
+        return stream_keys(seed, ENV, counters)
 
     states, frames, rewards, flags = jax.vmap(framed.step)(world.states, actions, keys(0))
     marks = flags | world.first | explored * EXPLORED

@@ -50,10 +50,7 @@ class Evaluator:
         self._warned = False
 
     def greedy(self, agent: Agent, episodes: int, seed: int) -> Evaluation:
-        model, policy = agent.model, agent.device_policy
-        result = self._play(
-            lambda stacks: np.asarray(model.compiled_q(policy, stacks)), agent, episodes, seed
-        )
+        result = self._play(agent.stack_values(self.pool.size), agent, episodes, seed)
         if result.capped and not self._warned:
             self._warned = True
             logging.getLogger("dqnx").warning(
@@ -67,14 +64,15 @@ class Evaluator:
         """Uniform among the allowed actions."""
         layout, generator = agent.model.layout, np.random.default_rng(seed)
 
-        def values(stacks: np.ndarray) -> np.ndarray:
+        def values(joined: bytes) -> np.ndarray:
+            stacks = agent.model.as_stacks(joined)
             allowed = layout.decode(stacks[:, -1])["mask"] if layout.masked else 1
             return (1 + generator.random((len(stacks), layout.actions.count))) * allowed
 
         return self._play(values, agent, episodes, seed)
 
     def _play(
-        self, values: Callable[[np.ndarray], np.ndarray], agent: Agent, episodes: int, seed: int
+        self, values: Callable[[bytes], np.ndarray], agent: Agent, episodes: int, seed: int
     ) -> Evaluation:
         """Every episode that begins is played out, so short ones are not favoured."""
         pool, model, s = self.pool, agent.model, agent.settings
@@ -90,7 +88,7 @@ class Evaluator:
                     if env not in playing and begun < episodes:
                         stacks[env] = pool.reset(env, derive_seed(seed, begun)) * s.frame_stack
                         playing[env], begun = (begun, []), begun + 1
-                q = values(model.as_stacks(b"".join(stacks)))
+                q = values(b"".join(stacks))
                 best, top = q.argmax(-1).tolist(), q.max(-1).tolist()
                 outcomes = pool.step([a if env in playing else None for env, a in enumerate(best)])
                 for env, (episode, steps) in list(playing.items()):

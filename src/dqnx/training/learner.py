@@ -9,7 +9,7 @@ import numpy as np
 from dqnx.agent import Agent
 from dqnx.envs.gym import checked_mask, checked_reward
 from dqnx.errors import InputError
-from dqnx.flags import ENDED, FIRST, LOGGED, ending
+from dqnx.flags import ENDED, EXPLORED, FIRST, ending
 from dqnx.learning import schedules
 from dqnx.learning.model import Policy
 from dqnx.settings import Settings, Task, parse_settings
@@ -53,8 +53,9 @@ class Learner:
         """An exploring action. Once given a mask, the learner needs one with every step."""
         frame = self._frame(observation, mask, ended=False)
         self._draws += 1
-        (self._chosen,), (self._explored,) = self._core.choose(self._stack_at(frame), self._draws)
-        return self._layout.actions.action(self._chosen)
+        (action,), (explored,) = self._core.choose(self._stack_at(frame), self._draws)
+        self._greedy = -1 if explored else action
+        return self._layout.actions.action(action)
 
     def observe(
         self,
@@ -80,10 +81,9 @@ class Learner:
         frame = self._frame(observation, mask, ended=True)
         index, reward = self._layout.actions.index(action), checked_reward(reward)
         stack = self._stack_at(frame)
-        flags |= FIRST * (not self._continues(frame))
-        flags |= self._explored if index == self._chosen else LOGGED
+        flags |= FIRST * (not self._continues(frame)) | EXPLORED * (index != self._greedy)
         self._core.add(frame, index, reward, flags, next_frame)
-        self._stack, self._chosen = b"" if flags & ENDED else stack[len(frame) :] + next_frame, -1
+        self._stack, self._greedy = b"" if flags & ENDED else stack[len(frame) :] + next_frame, -1
         if self.steps % self.settings.log_every == 0:
             self._core.check_sound()
 
@@ -142,7 +142,7 @@ class Learner:
             state, _ = home.checkpoint.load(learner._snapshot())
         learner._core.restore(state["core"])
         learner._stack = state["stack"].tobytes()
-        learner._draws, learner._chosen, learner._explored = state["choices"].tolist()
+        learner._draws, learner._greedy = state["choices"].tolist()
         learner._homes[home.path] = home, learner.steps
         return learner
 
@@ -150,14 +150,14 @@ class Learner:
         self.settings, self._layout, self._parts = s, layout, parts
         self._core = Stepper(parts.algorithm(layout, s), s.seed, start, overlap=False)
         self._stack = b""  # what the env sees now; nothing between episodes
-        self._draws, self._chosen, self._explored = 0, -1, 0
+        self._draws, self._greedy = 0, -1
         self._homes: dict[Path, tuple[RunFolder, int]] = {}
 
     def _snapshot(self) -> dict[str, Any]:
         return {
             "core": self._core.snapshot(),
             "stack": np.frombuffer(self._stack, np.uint8),
-            "choices": np.array([self._draws, self._chosen, self._explored]),
+            "choices": np.array([self._draws, self._greedy]),
         }
 
     def _use_masks(self) -> None:

@@ -12,14 +12,12 @@ import numpy as np
 from dqnx.agent import Agent
 from dqnx.errors import Interrupted, RunError
 from dqnx.learning import schedules
-from dqnx.seeds import derive_seed
 from dqnx.settings.declaration import MAX_STEPS
 from dqnx.storage import metrics
 from dqnx.training import tally
 from dqnx.training.display import Display
 from dqnx.training.evaluation import Abandoned
 from dqnx.training.judge import Judge
-from dqnx.training.python_driver import PythonDriver
 from dqnx.training.recorder import Recorder
 from dqnx.training.run import Progress, Reason, Run
 from dqnx.training.setup import Plan

@@ -11,10 +11,12 @@ import numpy as np
 from jaxtyping import Array
 
 from dqnx.flags import ENDED, EXPLORED
+from dqnx.learning import schedules
 from dqnx.learning.algorithm import Algorithm, Training
 from dqnx.learning.model import Policy
 from dqnx.replay.ring import Transitions
 from dqnx.training.core import Core
+from dqnx.training.host_actor import HostActor
 
 # A step's action, reward and flags. Its two frames follow.
 EVENT = struct.Struct("=ifi")
@@ -33,6 +35,8 @@ class Stepper(Core):
         self._thread = ThreadPoolExecutor(1, "dqnx-learner") if overlap else None
         self._learning: Future | None = None
         self._acting = self.policy
+        quick = HostActor.suits(algorithm)
+        self._host = HostActor(algorithm, self.seed, self.policy) if quick else None
         self._pending = bytearray()
         ring = algorithm.ring
         self._chunk_shape = (ring.chunk, ring.num_envs, -1)
@@ -40,6 +44,9 @@ class Stepper(Core):
 
     def choose(self, stacks: bytes, draw: int) -> list[list[int]]:
         """Each env's action index, and its EXPLORED flag. `draw` numbers the random choice."""
+        if self._host:
+            epsilon = schedules.epsilon(self.algorithm.settings, self.steps, self.episodes)
+            return self._host.choose(self._acting, stacks, draw, epsilon)
         # One array, since each one costs a few microseconds to pass.
         packet = CLOCK.pack(self.seed, draw, self.steps, self.episodes) + stacks
         words = np.frombuffer(packet, self.algorithm.ring.word)

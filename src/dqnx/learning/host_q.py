@@ -1,0 +1,90 @@
+"""Q-values of a small dense network, in NumPy.
+
+One call into JAX costs several times what such a network does, and acting makes one for each step.
+A property test holds this to `Model.q_values`.
+"""
+
+import jax
+import numpy as np
+
+from dqnx.learning import scaling
+from dqnx.learning.layers import Dense, RMSNorm
+from dqnx.learning.model import Model, Policy, one_hot_table
+
+# Beyond this many multiplications in one layer, JAX is as quick.
+MOST_PRODUCTS = 250_000
+
+
+def suits(model: Model, rows: int) -> bool:
+    plain = model.make_torso is None and list(model.shapes) == ["vector"]
+    largest = max(leaf.size for leaf in model.packing.leaves)
+    return (
+        plain and model.settings.head in ("scalar", "quantile") and rows * largest <= MOST_PRODUCTS
+    )
+
+
+class HostQ:
+    def __init__(self, model: Model, policy: Policy):
+        self._layout, self._stack = model.layout, model.settings.frame_stack
+        self._weights = [np.array(array) for array in policy.weights]
+        # Its layers are views of those arrays, so `load` only has to copy.
+        network = model.network(tuple(self._weights))  # type: ignore[arg-type]
+        dense = [layer for layer in network.torso.layers if isinstance(layer, Dense)]  # type: ignore[union-attr]
+        self._hidden = [(layer.weight, layer.bias[None]) for layer in dense]
+        self._output = network.output.weight, network.output.bias[None]
+        self._normalize, self._dueling = model.settings.normalize, network.dueling
+        self._per_action = model.head.outputs
+        self._names = [field.name for field in model.layout.fields]
+        self._one_hot = one_hot_table(model.layout) if "symbols" in self._names else None
+        self._load_scaling(policy.scaling)
+
+    def load(self, policy: Policy) -> None:
+        for mine, theirs in zip(self._weights, policy.weights, strict=True):
+            mine[...] = np.asarray(theirs)
+        self._load_scaling(policy.scaling)
+
+    def __call__(self, stacks: bytes) -> np.ndarray:
+        """[rows, actions], with −inf for masked actions."""
+        if self._names == ["numbers"]:
+            fields = {"numbers": np.frombuffer(stacks, np.float32).reshape(-1, self._layout.words)}
+        else:
+            rows = np.frombuffer(stacks, self._layout.word).reshape(-1, self._layout.words)
+            fields = self._layout.decode(rows)
+        x = self._inputs(fields)
+        for weight, bias in self._hidden:
+            x = x.dot(weight)
+            x += bias
+            if self._normalize:
+                x /= np.sqrt(np.vecdot(x, x) / x.shape[1] + RMSNorm.epsilon)[:, None]
+            np.maximum(x, _ZERO, out=x)
+        q = x.dot(self._output[0]) + self._output[1]
+        if self._per_action > 1:
+            q = q.reshape(len(q), -1, self._per_action).mean(-1)
+        if self._dueling:
+            advantages = q[:, 1:]
+            q = advantages + (q[:, 0] - np.add.reduce(advantages, 1) / advantages.shape[1])[:, None]
+        if self._unit is not None:
+            q *= self._unit
+        if "mask" in fields:
+            q[fields["mask"][self._stack - 1 :: self._stack] == 0] = -np.inf
+        return q
+
+    def _inputs(self, fields: dict[str, np.ndarray]) -> np.ndarray:
+        x = fields.get("numbers")
+        if x is not None and self._moments:
+            x = (x - self._moments[0]) * self._moments[1]
+            np.minimum(np.maximum(x, -_LIMIT, out=x), _LIMIT, out=x)
+        if self._one_hot:
+            owner, value = self._one_hot
+            symbols = (fields["symbols"][:, owner] == value).astype(np.float32)
+            x = symbols if x is None else np.concatenate([x, symbols], 1)
+        assert x is not None
+        return x if self._stack == 1 else x.reshape(len(x) // self._stack, -1)
+
+    def _load_scaling(self, source: scaling.Scaling) -> None:
+        moments = source.inputs and jax.tree.map(np.array, source.inputs["numbers"])
+        self._moments = moments and (moments.mean, scaling.inverse_spread(moments))
+        self._unit = None if source.unit is None else np.array(source.unit)
+
+
+_ZERO, _LIMIT = np.zeros((), np.float32), np.array(scaling.INPUT_LIMIT, np.float32)
