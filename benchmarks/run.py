@@ -23,11 +23,15 @@ def seeds(options):
 
 def solve(options):
     """Seconds to the threshold, whole command."""
-    ratios = []
+    ratios, passed = [], 0
     for task, threshold in THRESHOLDS.items():
         flags = ["--target-return", threshold]
-        command("train", task, "--out", new_folder(), "--steps", 512)
-        runs = [train_and_score(task, *flags, "--seed", s, episodes=100) for s in seeds(options)]
+        command("train", task, "--out", new_folder(), "--steps", 512)  # fills the cache
+        runs = [
+            train_and_score(task, *flags, "--seed", seed, episodes=100)
+            for seed in range(options.first_seed, options.first_seed + 5)
+        ]
+        passed += sum(run["score"] >= threshold for run in runs)
         for run in runs:
             print(f"  {task} dqnx {run}")
         own = median(run["seconds"] for run in runs)
@@ -46,6 +50,7 @@ def solve(options):
             fastest = min(fastest, median(times))
         ratios.append(fastest / own)
         print(f"{task}: dqnx {own:.1f} s, faster peer {fastest:.1f} s or more: {ratios[-1]:.1f}x")
+    print(f"{passed} of {5 * len(ratios)} agents reach the threshold on 100 fresh episodes")
     print(f"Time to solve: {geometric_mean(ratios):.1f}x sooner")
 
 
@@ -96,7 +101,8 @@ def start(options):
         job="act", library="stable_baselines3", env=CARTPOLE, settings={"steps": 1}, calls=5000
     )
     print(
-        f"act: {1e6 / own:.0f} µs, SB3's predict {1e6 / peer['rate']:.0f} µs: {own / peer['rate']:.1f}x"
+        f"act: {1e6 / own:.0f} µs, SB3's predict {1e6 / peer['rate']:.0f} µs: "
+        f"{own / peer['rate']:.1f}x"
     )
 
 
@@ -123,7 +129,8 @@ def _scores(goals, name_of, options, episodes, agent=""):
             name_of(game), "--seed", options.first_seed, episodes=episodes, agent=agent
         )
         print(
-            f"{game}: {run['score']:.1f} (goal {goals.get(game)}) after {run['steps']:,} steps in {run['seconds']:.0f} s"
+            f"{game}: {run['score']:.1f} (goal {goals.get(game)}) "
+            f"after {run['steps']:,} steps in {run['seconds']:.0f} s"
         )
 
 
@@ -178,8 +185,10 @@ def compiled(options):
             )
         peer = job("side_rejax.py", python_of("rejax"), steps=peer_steps, buffer_size=size)
         print(
-            f"Replay of {size:,}: dqnx {own['rate']:,.0f} steps a second (compiles in {own['warm_up']:.1f} s), "
-            f"rejax {peer['rate']:,.0f} ({peer['warm_up']:.1f} s): {own['rate'] / peer['rate']:.1f}x"
+            f"Replay of {size:,}: dqnx {own['rate']:,.0f} steps a second "
+            f"(compiles in {own['warm_up']:.1f} s), "
+            f"rejax {peer['rate']:,.0f} ({peer['warm_up']:.1f} s): "
+            f"{own['rate'] / peer['rate']:.1f}x"
         )
 
 
@@ -204,7 +213,8 @@ def parallel(options):
         for jobs in (1, os.cpu_count())
     )
     print(
-        f"Sweep: {every:.1f} s a run; {single / every:.2f}x `dqnx train` in turn, {one / every:.2f}x --jobs 1"
+        f"Sweep: {every:.1f} s a run; {single / every:.2f}x `dqnx train` in turn, "
+        f"{one / every:.2f}x --jobs 1"
     )
 
 

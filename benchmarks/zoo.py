@@ -2,7 +2,11 @@
 
 THRESHOLDS = {"CartPole-v1": 475, "Acrobot-v1": -100, "MountainCar-v0": -110, "LunarLander-v3": 200}
 
-_NAMES = ["steps", "learning_rate", "batch_size", "buffer_size", "learning_starts", "gamma", "target_update_interval", "train_freq", "gradient_steps", "exploration_fraction", "exploration_final_eps"]
+_NAMES = (
+    *("steps", "learning_rate", "batch_size", "buffer_size", "learning_starts", "gamma"),
+    *("target_update_interval", "train_freq", "gradient_steps"),
+    *("exploration_fraction", "exploration_final_eps"),
+)
 _ROWS = {
     "CartPole-v1": (50_000, 2.3e-3, 64, 100_000, 1000, 0.99, 10, 256, 128, 0.16, 0.04),
     "Acrobot-v1": (100_000, 6.3e-4, 128, 50_000, 0, 0.99, 250, 4, 4, 0.12, 0.1),

@@ -109,11 +109,14 @@ def cluster(monkeypatch):
     shared = ["--block", "--num-cpus=1", "--node-ip-address=127.0.0.1", "--disable-usage-stats"]
     shared.append("--object-store-memory=100000000")
     with tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True) as scratch:
+        # Without this file in its home, the head asks cloud metadata services where it is running,
+        # even with usage statistics off.
+        Path(scratch, "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
         head = ["--head", f"--port={port}", "--include-dashboard=false", f"--temp-dir={scratch}"]
         try:
             for name, flags in ("head", head), ("second", [f"--address=127.0.0.1:{port}"]):
                 command = [sys.executable, "-m", "ray.scripts.scripts", "start", *shared, *flags]
-                env = os.environ | {"NODE": name, "PYTHONUNBUFFERED": "1"}
+                env = os.environ | {"NODE": name, "HOME": scratch, "PYTHONUNBUFFERED": "1"}
                 nodes.append(
                     subprocess.Popen(command, env=env, cwd=scratch, stdout=subprocess.PIPE)
                 )

@@ -43,7 +43,9 @@ def test_onnx_agrees_with_the_agent(space, settings, tmp_path):
     for size in (1, 7):
         lead = (size, stack) if stack > 1 else (size,)
         samples = [space.sample() for _ in range(size * stack)]
-        batch = jax.tree.map(lambda *x: np.reshape(x, (*lead, *np.shape(x[0]))), *samples)
+        batch = jax.tree.map(
+            lambda *x, lead=lead: np.reshape(x, (*lead, *np.shape(x[0]))), *samples
+        )
         feed = {"observation": batch}
         if space is MIXED:
             feed = batch | {f"more.{index}": leaf for index, leaf in enumerate(batch["more"])}

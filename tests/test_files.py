@@ -98,6 +98,6 @@ def test_env_kwargs_that_are_objects_must_be_given_again(tmp_path):
         return probes.Constant(reward)
 
     quick(make, env_kwargs={"reward": np.ones(1), "note": None}, steps=64, out=tmp_path)
-    with pytest.raises(dqnx.InputError, match="env_kwargs={reward}"):
+    with pytest.raises(dqnx.InputError, match=r"env_kwargs=\{reward\}"):
         dqnx.resume(tmp_path, env=make)
     assert dqnx.resume(tmp_path, env=make, env_kwargs={"reward": 1}, steps=96).steps == 96

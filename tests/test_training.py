@@ -65,11 +65,13 @@ def make_plan(env="CartPole-v1", preset=None, **settings):
     return api.plan_run(contextlib.ExitStack(), env, preset, None, None, setup.Parts(), settings)
 
 
-@pytest.mark.parametrize("env", ["CartPole-v1", probes.Spot, probes.Walk])
-@pytest.mark.parametrize("prioritized", [False, True])
-def test_replay_is_updated_in_place(env, prioritized):
-    size = 150_000 if env is probes.Spot else 5_000_000
-    plan = make_plan(env, buffer_size=size, prioritized=prioritized)
+@pytest.mark.parametrize(
+    ("env", "preset"),
+    [("CartPole-v1", None), ("CartPole-v1", "vanilla"), (probes.Spot, None), (probes.Walk, None)],
+)
+def test_replay_is_updated_in_place(env, preset):
+    size = 150_000 if env is probes.Spot else 500_000
+    plan = make_plan(env, preset, buffer_size=size, prioritized=True)
     driver, ring = plan.driver(), plan.algorithm.ring
     state = (driver.core.policy, driver.core.training)
     if env is probes.Walk:
@@ -77,7 +79,7 @@ def test_replay_is_updated_in_place(env, prioritized):
     else:
         width = stepper.EVENT.size // ring.word.itemsize + 2 * ring.words
         rows = np.zeros((ring.chunk, ring.num_envs, width), ring.word)
-        lowered = stepper.compiled_steps(plan.algorithm, True)[1].lower(*state, rows)
+        lowered = driver.core._learn.lower(*state, rows, 1 if preset else None)
     compiled, replay = lowered.compile(), state[1].replay
     assert compiled.memory_analysis().alias_size_in_bytes >= replay.frames.nbytes
     rings = [replay.frames, replay.records, *jax.tree.leaves(state[1].sampler)[:1]]

@@ -163,5 +163,7 @@ def load(path: str | Path, *, network: Any = None) -> Agent:
     like = {"network": model.packing.example, "scaling": jax.eval_shape(model.new_scaling)}
     tree = from_tensors(like, tensors, path)
     policy = Policy(model.packing.pack(tree["network"], np), tree["scaling"])
-    stored = {name: facts[name] for name in _STORED} | {"needs": tuple(facts["needs"])}
+    stored: dict[str, Any] = {name: facts[name] for name in _STORED} | {
+        "needs": tuple(facts["needs"])
+    }
     return Agent(model, policy, settings, **stored)

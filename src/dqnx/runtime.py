@@ -2,12 +2,14 @@
 
 import functools
 import os
+from typing import Any
 
 import jax
 import platformdirs
 import psutil
 
 CACHE_BYTES = 1 << 30
+TINY_PRODUCTS = 300_000
 
 
 @functools.cache
@@ -27,6 +29,31 @@ def prepare_jax() -> None:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
         # A size limit also makes JAX lock the folder while it writes.
         jax.config.update("jax_compilation_cache_max_size", CACHE_BYTES)
+
+
+def compiler_options(products: int) -> dict[str, Any]:
+    """For a program whose time goes into matrix products of that many multiplications."""
+    # XLA's default kernels keep a middling product on one core, and take long to set up for a tiny
+    # one. Its older kernels do neither.
+    options: dict[str, Any] = {"xla_cpu_experimental_ynn_fusion_type": ""}
+    if 0 < products < TINY_PRODUCTS:  # Waking a second core would take longer than its work.
+        options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
+        options["xla_cpu_multi_thread_eigen"] = False
+    elif 2e6 < products < 6e6:
+        options["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_REDUCE"
+    else:
+        return {}
+    return options if jax.default_backend() == "cpu" and _accepts(*options.items()) else {}
+
+
+@functools.cache
+def _accepts(*options: tuple[str, Any]) -> bool:
+    """An experimental option may be gone in a later JAX."""
+    try:
+        jax.jit(abs, compiler_options=dict(options))(0.0)
+    except (jax.errors.JaxRuntimeError, ValueError):
+        return False
+    return True
 
 
 def free_bytes() -> int:

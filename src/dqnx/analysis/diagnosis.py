@@ -75,7 +75,7 @@ def collapse(log: Log) -> Words:
     if len(log.greedy) < 3:
         return None
     best, latest = log.greedy.max(), log.greedy[-2:].max()
-    spread = log.values("eval_std")[[log.greedy.argmax(), -1]]
+    spread = log.values("eval_std")[[int(log.greedy.argmax()), -1]]
     if not best - latest > max((best - log.random) / 2, 3 * log.error(math.hypot(*spread))):
         return None
     if best <= log.random + 2 * log.error(log.random_std):

@@ -1,5 +1,6 @@
 """The `dqnx` command. Progress goes to standard error, results to standard output."""
 
+import signal
 import sys
 import traceback
 from collections.abc import Sequence
@@ -11,6 +12,7 @@ BAD_INPUT, FAILED, INTERRUPTED = 2, 1, 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         command, options = parse(sys.argv[1:] if arguments is None else arguments)
         return command(**options) or 0
@@ -24,6 +26,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         # Most likely the user's own code, so they need to see where.
         traceback.print_exc()
         return FAILED
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def _fail(message: object, status: int) -> int:

@@ -50,7 +50,8 @@ class Parser(argparse.ArgumentParser):
         for name, field in DECLARED.items():
             title = f"settings: {field.metadata['group']}"
             group = groups[title] = groups.get(title) or self.add_argument_group(title)
-            flag, options = f"--{name.replace('_', '-')}", {"default": argparse.SUPPRESS}
+            flag = f"--{name.replace('_', '-')}"
+            options: dict[str, Any] = {"default": argparse.SUPPRESS}
             about, kind = field.metadata["about"], typing.get_origin(field.type)
             if field.type is bool:
                 group.add_argument(

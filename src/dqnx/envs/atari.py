@@ -47,7 +47,8 @@ class AtariSource(Source):
     def __init__(self, spec: gymnasium.envs.registration.EnvSpec, env_kwargs: dict[str, Any]):
         ALEInterface.setLoggerMode(LoggerMode.Error)
         self.name = spec.id
-        self.options = {name: spec.kwargs[name] for name in _FROM_ID} | {"noop_max": 30}
+        self.options: dict[str, Any] = {name: spec.kwargs[name] for name in _FROM_ID}
+        self.options["noop_max"] = 30
         known = [name for name in self.options if name != "game"]
         for name in env_kwargs.keys() - known:
             raise InputError(
@@ -75,7 +76,8 @@ class AtariSource(Source):
             f"up to {self.options['noop_max']} no-ops, FIRE at the start and after a lost life"
             + (f", cut after {s.idle_steps:,} steps with no reward" if s.idle_steps else "")
             + f". Learning: rewards {'clipped' if s.clip_rewards else 'unclipped'}, a lost life "
-            f"{'ends' if s.life_loss else 'does not end'} the return. Scores: whole games, unclipped."
+            f"{'ends' if s.life_loss else 'does not end'} the return. "
+            "Scores: whole games, unclipped."
         )
 
     def pool(self, layout: Layout, s: Settings, size: int) -> Pool:

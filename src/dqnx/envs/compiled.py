@@ -103,11 +103,13 @@ class CompiledPool(Pool):
         return np.asarray(frame).tobytes()
 
     def step(self, actions: Sequence[int | None]) -> list[Outcome]:
-        self._states, outcome = self._step(self._states, np.int32([a or 0 for a in actions]))
+        self._states, outcome = self._step(
+            self._states, np.array([a or 0 for a in actions], np.int32)
+        )
         frames, rewards, flags = map(np.asarray, outcome)
-        for index in np.flatnonzero(~np.isfinite(rewards)):
+        for index in np.flatnonzero(~np.isfinite(rewards)).tolist():
             if actions[index] is not None:
-                raise BadValue(f"The reward is {rewards[index]}.").in_env(int(index))
+                raise BadValue(f"The reward is {rewards[index]}.").in_env(index)
         return list(
             zip(map(np.ndarray.tobytes, frames), rewards.tolist(), flags.tolist(), strict=True)
         )

@@ -1,5 +1,6 @@
 """Any env with Gymnasium's interface, stepped from Python."""
 
+import contextlib
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -22,6 +23,8 @@ MAX_REWARD = 1e15
 
 
 def checked_reward(reward: Any) -> float:
+    if type(reward) is float and -MAX_REWARD < reward < MAX_REWARD:
+        return reward
     try:
         value = float(reward.item() if isinstance(reward, np.ndarray) else reward)
     except (TypeError, ValueError) as error:
@@ -167,7 +170,5 @@ class GymSource(Source):
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
             raise InputError(_OLD_API)
         self.masked = mask_reader(env)(result[1]) is not None
-        try:
+        with contextlib.suppress(NotFinite):  # a fault of the run, which names its step
             layout.encode(result[0])
-        except NotFinite:
-            pass  # a fault of the run, which names its step

@@ -51,8 +51,8 @@ def open_source(env: Any, env_kwargs: dict[str, Any]) -> Source:
 def _from_id(name: str, env_kwargs: dict[str, Any]) -> Source:
     library, _, game = name.partition("/")
     if library in ADAPTERS:
-        make = functools.partial(ADAPTERS[library], game, **env_kwargs)
-        return _from_function(name, make, public=True)
+        adapt = functools.partial(ADAPTERS[library], game, **env_kwargs)
+        return _from_function(name, adapt, public=True)
     if _ATARI_ID.fullmatch(name):
         import_extra("ale_py", "atari", name)
     elif name not in gymnasium.registry and importlib.util.find_spec("ale_py"):

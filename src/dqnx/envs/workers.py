@@ -1,5 +1,6 @@
 """Steps slow envs in other processes."""
 
+import contextlib
 import itertools
 import signal
 import traceback
@@ -8,6 +9,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 import cloudpickle
+import psutil
 
 from dqnx.envs.base import Outcome, Pool
 from dqnx.errors import InputError, RunError
@@ -21,7 +23,7 @@ class WorkerPool(Pool):
     def __init__(self, make_share: Callable[[int, int], Pool], size: int, workers: int):
         from loky.backend import get_context
 
-        # A fresh interpreter: a fork can deadlock JAX, and plain spawn runs the user's script again.
+        # A fork can deadlock JAX, and a plain spawn would run the user's script again.
         context = get_context("loky")
         try:
             recipe = cloudpickle.dumps(make_share)
@@ -54,14 +56,12 @@ class WorkerPool(Pool):
         for process in self._processes:
             process.join(CLOSE_SECONDS)
             if process.is_alive():
-                process.kill()
+                psutil.Process(process.pid).kill()
                 process.join()
 
     def _send(self, worker: int, *call: Any) -> None:
-        try:
+        with contextlib.suppress(OSError):  # it has gone, and `_receive` says why
             self._pipes[worker].send(call)
-        except OSError:
-            pass  # it has gone, and `_receive` says why
 
     def _receive(self, worker: int) -> Any:
         pipe, process = self._pipes[worker], self._processes[worker]

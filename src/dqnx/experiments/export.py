@@ -148,7 +148,9 @@ def _image(g: Graph, agent: Agent, field: Field, x: str, moments: scaling.Moment
             x = g.op("Ceil", g.op("Sub", x, 0.5 / shrink**2))
     if moments is None:
         return g.op("Div", x, part.peak)
-    return _standardize(g, x, moments, np.tile(np.moveaxis(moments.mean, -1, 0), (stack, 1, 1)))
+    return _standardize(
+        g, x, moments, np.tile(np.moveaxis(np.asarray(moments.mean), -1, 0), (stack, 1, 1))
+    )
 
 
 def _standardize(g: Graph, x: str, moments: scaling.Moments, mean: Any) -> str:

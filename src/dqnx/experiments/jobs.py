@@ -39,9 +39,13 @@ class Job:
         """Trains, or goes on training, then scores the best agent on fresh episodes."""
         logging.getLogger("dqnx").setLevel(logging.ERROR)
         home, given = RunFolder(self.folder), self.arguments
-        shared = {"callback": self._pruner(home) if self.bars else None, "progress": False}
+        shared: dict[str, Any] = {
+            "callback": self._pruner(home) if self.bars else None,
+            "progress": False,
+        }
         if home.holds_run():
-            run = resume(self.folder, env=self.env, **{n: given.get(n) for n in _CODE}, **shared)
+            shared |= {name: given.get(name) for name in _CODE}
+            run = resume(self.folder, env=self.env, **shared)
         else:
             run = train(self.env, out=self.folder, **given, **shared)
         greedy = run.metrics["eval_return"]

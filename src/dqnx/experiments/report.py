@@ -93,7 +93,7 @@ def _group(runs: list[LoggedRun]) -> dict[str, Any]:
     steps, s = max(int(run.log["step"].max(initial=0)) for run in runs), runs[0].manifest.settings
     names = [str(run.path) for run in runs]
     return {
-        "name": names[0] if len(runs) == 1 else os.path.commonprefix(names) + "*",
+        "name": names[0] if len(runs) == 1 else os.path.commonprefix(names) + "*",  # noqa: RUF071
         "runs": runs,
         "settings": runs[0].settings,
         "steps": steps,

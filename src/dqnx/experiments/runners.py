@@ -32,7 +32,8 @@ class Runner(abc.ABC):
 
     def run(self, jobs: Iterable[Job]) -> Iterator[tuple[Job, Result]]:
         """Yields results as they come. The next job is asked for only when a slot is free."""
-        waiting, running = iter(jobs), {}
+        waiting = iter(jobs)
+        running: dict[futures.Future, Job] = {}
         while True:
             while len(running) < self.slots and (job := next(waiting, None)):
                 if (result := job.result()) is not None:

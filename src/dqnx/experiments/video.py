@@ -59,7 +59,11 @@ def play(
                     writer.append_data(np.asarray(frame))
         else:
             rest = (frame.quantize(method=Image.Quantize.FASTOCTREE) for frame in frames)
-            timing = {"duration": 1000 / min(fps, GIF_FPS), "loop": 0, "optimize": False}
+            timing: dict[str, Any] = {
+                "duration": 1000 / min(fps, GIF_FPS),
+                "loop": 0,
+                "optimize": False,
+            }
             first.save(path, save_all=True, append_images=rest, **timing)
     return returns
 

@@ -55,7 +55,9 @@ class Algorithm:
         self.model = model
         self.settings = s = model.settings
         self.rule = rule or update.rule_of(s)
-        built_in = HeldActions(s.held_actions) if s.held_actions else epsilon_greedy
+        built_in = (
+            HeldActions(s.held_actions, s.epsilon_start) if s.held_actions else epsilon_greedy
+        )
         self.exploration: Any = exploration or built_in
         self.optimizer = update.optimizer_of(s)
         # Steps are stored a chunk at a time, and a chunk ends wherever updates may fall due.
@@ -83,6 +85,12 @@ class Algorithm:
             diverged_at=zero,
             sums=jnp.zeros(1 + len(SUMMED)),
         )
+
+    @property
+    def dense_products(self) -> int:
+        """Multiplications in an update's largest layer, or 0 if there are convolutions."""
+        largest = max(leaf.size for leaf in self.model.packing.leaves)
+        return self.settings.batch_size * largest * (list(self.model.shapes) == ["vector"])
 
     def new_memory(self) -> Any:
         """The exploration's state for every env."""
@@ -112,17 +120,26 @@ class Algorithm:
         actions = jnp.where(chosen > -jnp.inf, actions, q.argmax(-1)).astype(jnp.int32)
         return actions, (chosen > -jnp.inf) & (chosen < q.max(-1)), memory
 
-    def learn(self, policy: Policy, state: Training, steps: Transitions) -> tuple[Policy, Training]:
-        """Stores a chunk of steps, and takes the updates that are then owed."""
+    def learn(
+        self, policy: Policy, state: Training, steps: Transitions, blocks: int | None = None
+    ) -> tuple[Policy, Training]:
+        """Stores a chunk of steps, and takes the blocks of updates that are then owed.
+
+        A caller that knows their number can spare a tiny network the cost of a loop.
+        """
         s, before = self.settings, state.replay.step_count
         policy, state = self._store(policy, state, steps)
+        first = jnp.maximum(before // s.train_freq, schedules.first_block(s))
+        owed = state.replay.step_count // s.train_freq - first if blocks is None else blocks
         groups = s.gradient_steps // self.group
-        policy, learned = jax.lax.fori_loop(
-            jnp.maximum(before // s.train_freq, schedules.first_block(s)) * groups,
-            state.replay.step_count // s.train_freq * groups,
-            lambda index, pair: self._learn_group(index, index // groups, state.replay, *pair),
-            (policy, state._replace(replay=None)),  # type: ignore[arg-type]
-        )
+
+        def learn_group(index: Array, pair: tuple[Policy, Training]) -> tuple[Policy, Training]:
+            index += first * groups
+            return self._learn_group(index, index // groups, state.replay, *pair)
+
+        learned = state._replace(replay=None)  # type: ignore[arg-type]
+        if blocks != 0:
+            policy, learned = jax.lax.fori_loop(0, owed * groups, learn_group, (policy, learned))
         episodes = state.episodes + (steps.flags & ENDED != 0).sum()
         return policy, learned._replace(replay=state.replay, episodes=episodes)
 
@@ -165,7 +182,9 @@ class Algorithm:
             labels /= scale.unit_of(policy.scaling)
 
         rate = schedules.learning_rate(s, step)
-        by_update = [x.reshape(*shape, *x.shape[1:]) for x in (batch.stack, batch.action, labels)]
+        stack, action, labels = (
+            x.reshape(*shape, *x.shape[1:]) for x in (batch.stack, batch.action, labels)
+        )
         keys = (
             jax.random.split(descent_key, self.group) if s.noisy or s.head == "implicit" else None
         )
@@ -176,7 +195,9 @@ class Algorithm:
             return result[:2], result[2:]
 
         (online, optimizer), (losses, errors) = jax.lax.scan(
-            descend, (policy.weights, state.optimizer), update.Examples(*by_update, weights, keys)
+            descend,
+            (policy.weights, state.optimizer),
+            update.Examples(stack, action, labels, weights, keys),
         )
         sound = jnp.isfinite(losses.mean()) | (state.diverged_at > 0)
         return policy._replace(weights=online), state._replace(
@@ -196,9 +217,8 @@ class Algorithm:
             return jax.tree.map(lambda old, new: new + kept * (old - new), target, policy.weights)
 
         # A loop of one round or none: unlike `cond`, it never copies what it leaves alone.
-        target = jax.lax.fori_loop(
-            0, jnp.minimum(due - state.target_updates, 1), move, state.target
-        )
+        rounds = jnp.minimum(due - state.target_updates, 1)
+        target = jax.lax.fori_loop(0, rounds, move, state.target)
         return state._replace(target=target, target_updates=due)
 
     def _follow_unit(

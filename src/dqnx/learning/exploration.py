@@ -47,6 +47,7 @@ class HeldActions:
     """
 
     share: float
+    highest_epsilon: float = 1.0
     searching: Any = False
     memory = np.zeros(3, np.int32)  # in a spell of holding?, the action, the steps left
 
@@ -58,7 +59,8 @@ class HeldActions:
         length, spell = jax.random.uniform(jax.random.fold_in(key, 2), (2,))
         spell *= MEAN_SPELL
         holding = jnp.where(spell < 1, spell < self.share, holding)
-        epsilon = jnp.maximum(epsilon, SEARCHING_EPSILON * self.searching)
+        floor = min(SEARCHING_EPSILON, self.highest_epsilon) * self.searching
+        epsilon = jnp.maximum(epsilon, floor)
         goes_on = (left > 0) & (q[held] > -jnp.inf)
         action = jnp.where(goes_on, held, epsilon_greedy(q, epsilon, key))
         # The inverse of a power law's tail.

@@ -25,6 +25,21 @@ def draw_weights(shape: tuple[int, ...], init_range: float, key: Array) -> tuple
     return drawn[:-1].reshape(shape), jnp.zeros(shape[-1]) if init_range else drawn[-1]
 
 
+@jax.custom_vjp
+def _product(x: Array, weight: Array) -> Array:
+    return x @ weight
+
+
+def _product_gradients(saved: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
+    """Transposes the small gradient, where autodiff would transpose the large weights."""
+    (x, weight), barrier = saved, jax.lax.optimization_barrier
+    rows = gradient.reshape(-1, weight.shape[1])
+    return barrier(weight @ barrier(rows.T)).T.reshape(x.shape), x.reshape(len(rows), -1).T @ rows
+
+
+_product.defvjp(lambda x, weight: (x @ weight, (x, weight)), _product_gradients)
+
+
 @final
 class Dense(Layer):
     """With spreads, it is the factorized noisy layer of Fortunato et al. 2018."""
@@ -49,7 +64,7 @@ class Dense(Layer):
             into, out = noise[: len(weight)], noise[len(weight) :]
             weight = weight + self.weight_spread * into[:, None] * out
             bias = bias + self.bias_spread * out
-        return x @ weight + bias
+        return _product(x, weight) + bias
 
 
 @final

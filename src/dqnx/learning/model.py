@@ -37,6 +37,8 @@ class Model:
 
     def __init__(self, layout: Layout, settings: Settings, make_torso: TorsoMaker | None):
         prepare_jax()
+        if jax.config.values["jax_enable_x64"]:
+            raise InputError("dqnx computes in 32 bits. Turn JAX's jax_enable_x64 off.")
         self.layout, self.settings, self.make_torso = layout, settings, make_torso
         self.head = head_of(settings)
         self.shapes = _input_shapes(layout, settings.frame_stack)

@@ -19,7 +19,7 @@ SUPPORT_MARGIN = 0.25
 
 
 class Moments(NamedTuple):
-    count: Float[Array, ""]
+    seen: Float[Array, ""]
     mean: Array
     variance: Array  # one number for a whole image
 
@@ -37,10 +37,10 @@ def no_moments(shape: tuple[int, ...]) -> Moments:
 def observe(moments: Moments, batch: Array) -> Moments:
     """Chan's parallel update of a mean and a variance."""
     batch = batch.astype(jnp.float32)
-    count = moments.count + len(batch)
+    count = moments.seen + len(batch)
     share = len(batch) / count
     # Starting from a real value keeps a constant feature's variance at exactly 0.
-    mean = jnp.where(moments.count == 0, batch[0], moments.mean)
+    mean = jnp.where(moments.seen == 0, batch[0], moments.mean)
     gaps, even = (batch - mean).reshape(len(batch), -1), jnp.full(len(batch), 1 / len(batch))
     # As products, since XLA sums over a leading axis slowly.
     shift, power = (

@@ -31,7 +31,7 @@ def run() -> Result:
     q, rights = history[-1], np.array(history)[:, :goal, RIGHT]
     table = TabularQ(env.length, 2, gamma=GAMMA)
     list(play(table, env, EPISODES))
-    final = [
+    final: list[tuple] = [
         (state, *(float(values[state, a]) for a in (LEFT, RIGHT) for values in (q, table.q, exact)))
         for state in range(env.length)
     ]

@@ -51,7 +51,8 @@ def run() -> Result:
             f"With one number as input the network keeps its {number} parameters, so it is the "
             f"smaller from {number // actions + 1} states on.",
             f"Each one-hot state adds {slope} parameters, the hidden layer's width, and "
-            f"{actions} entries. So that network {'never gets' if slope >= actions else 'gets'} there.",
+            f"{actions} entries. "
+            f"So that network {'never gets' if slope >= actions else 'gets'} there.",
         ],
         figure,
     )

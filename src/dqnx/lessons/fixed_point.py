@@ -61,11 +61,12 @@ def run() -> Result:
             ),
         },
         [
-            f"Q reaches {rounds[-1]:.4g}, and its distance shrinks by {iteration[3][3]:.3g} a round.",
-            f"The moving target converges with no overshoot at step sizes {', '.join(calm) or 'none'}. "
+            f"Q reaches {rounds[-1]:.4g}. Its distance shrinks by {iteration[3][3]:.3g} a round.",
+            f"The moving target converges with no overshoot at step sizes "
+            f"{', '.join(calm) or 'none'}. "
             f"At 0.5 it needs {moving} updates, and the frozen one {frozen}.",
-            f"With the gradient flowing through the target it needs {through}: pulling Q up and its "
-            f"target down nearly cancel, and each step is {1 - GAMMA:.1f} times as long.",
+            f"With the gradient flowing through the target it needs {through}: pulling Q up and "
+            f"its target down nearly cancel, and each step is {1 - GAMMA:.1f} times as long.",
         ],
         figure,
     )

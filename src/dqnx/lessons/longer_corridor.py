@@ -52,7 +52,7 @@ def run() -> Result:
         [
             f"On held-out states, the one-hot error is {common.compared(one_hot[1], number[1])} "
             "the one-number error. A one-hot input does not say which states are neighbours.",
-            f"On trained states, it is {common.compared(one_hot[0], number[0])} the one-number error.",
+            f"On trained states, it is {common.compared(one_hot[0], number[0])} that error.",
         ],
         figure,
     )

@@ -33,14 +33,14 @@ def run() -> Result:
     right.plot(inputs, curves["one number"][:, -1, :-1, RIGHT].T, color="C1", alpha=0.4)
     right.plot(inputs, exact[:-1, RIGHT], "k.")
     right.set(title="Final Q(right), each seed; dots: exact", xlabel="state / length")
+    one_hot, number = (curve[:, -1] for curve in errors.values())
     header = ("input", "parameters", "final error in Q(right)", "seeds that always go right")
     return Result(
         {"inputs": Table(f"The textbook run: {OVER_SEEDS}", header, rows)},
         [
-            "With one number, the final error is "
-            f"{common.compared(errors['one number'][:, -1], errors['one-hot'][:, -1])} with one-hot.",
+            f"With one number, the final error is {common.compared(number, one_hot)} with one-hot.",
             f"The greedy policy is optimal in {optimal['one number']} of {len(SEEDS)} seeds, "
-            f"against {optimal['one-hot']} with one-hot: it needs only the order of the two values.",
+            f"against {optimal['one-hot']} with one-hot. It needs only the order of the values.",
         ],
         figure,
     )

@@ -39,13 +39,13 @@ DEFAULTS: dict[Kind, Values] = {
     },
     "grid": _SHARED
     | {
-        "steps": 2_000_000,
+        "steps": 3_000_000,
         "num_envs": 32,
         "conv_arch": ((16, 3, 1),),
         "net_arch": (128,),
         "n_steps": 3,
         "learning_rate": 5e-4,
-        "learning_rate_steps": 2_000_000,
+        "learning_rate_steps": 3_000_000,
         "batch_size": 128,
         "gradient_steps": 1,
         "buffer_size": 200_000,

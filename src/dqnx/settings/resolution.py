@@ -47,14 +47,13 @@ def resolve(task: Task, preset: str | None, given: Mapping[str, Any]) -> Setting
             if any(name in layer for name in pair):
                 values |= dict.fromkeys(pair)
         values |= layer
-    length = values["steps"] or Settings.steps
+    length = values["steps"] or Settings.steps or 0
     values |= {name: int(v * length) for name, v in values.items() if isinstance(v, Fraction)}
     if values["gradient_steps"] == -1:
         values["gradient_steps"] = values["train_freq"]
-    if values["target_update_interval"] == 0 and "tau" not in given:
+    if "target_update_interval" in given and "tau" not in given:
+        # A preset's tau suits only its own period, and whoever names a period expects copies.
         values["tau"] = 1.0
-    if "learning_starts" not in given and "buffer_size" in given:
-        values["learning_starts"] = min(values["learning_starts"], values["buffer_size"])
     settings = Settings(**values)
     _check(settings, task)
     return settings

@@ -183,9 +183,9 @@ def _check_values(array: np.ndarray, part: Part, field: Field) -> None:
                 if not start <= value < start + size or value % 1:
                     allowed = f"{start} to {start + size - 1}"
                     raise BadValue(f"{part.name} holds {value}, and its space says {allowed}.")
-    elif field.dtype == np.uint8 and array.dtype.name not in ("uint8", "bool"):
-        if (array != array.astype(np.uint8)).any():
-            raise BadValue(f"{part.name} holds values that are not bytes, as its space says.")
+    loose = field.dtype == np.uint8 and array.dtype not in (np.uint8, np.bool_)
+    if loose and (array != array.astype(np.uint8)).any():
+        raise BadValue(f"{part.name} holds values that are not bytes, as its space says.")
 
 
 def _channels_last(image: Any, part: Part, shrink: int, xp: Any) -> Any:

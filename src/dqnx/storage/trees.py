@@ -22,7 +22,7 @@ def from_tensors(like: Any, tensors: Tensors, path: Path) -> Any:
     def fill(at: Any, leaf: Any) -> Any:
         stored = tensors.get(_name(at))
         if stored is not None and _is_key(leaf):
-            return jax.random.wrap_key_data(stored, impl=jax.random.key_impl(leaf))
+            return jax.random.wrap_key_data(jax.device_put(stored), impl=jax.random.key_impl(leaf))
         if stored is None or not (isinstance(leaf, np.ndarray) or stored.shape == leaf.shape):
             raise _mismatch(path, _name(at))
         return jax.device_put(stored) if isinstance(leaf, jax.Array) else stored

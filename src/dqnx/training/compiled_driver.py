@@ -60,7 +60,7 @@ class CompiledDriver(Driver):
                 episodes,
             )
             core.policy, core.training, carry = self._run(
-                core.policy, core.training, self._world, core.memory, np.int32(limits)
+                core.policy, core.training, self._world, core.memory, np.array(limits, np.int32)
             )
             times = (int(carry.steps) - core.steps) // envs
             self._world, core.memory = carry.world, carry.memory
@@ -121,7 +121,7 @@ def _run(
         policy, training = jax.lax.fori_loop(
             0,
             (carry.steps == full_at).astype(jnp.int32),
-            lambda _, pair: algorithm.learn(*pair, carry.world.pending),
+            lambda _, pair: algorithm.learn(pair[0], pair[1], carry.world.pending),
             (policy, training),
         )
         return policy, training, carry

@@ -65,7 +65,8 @@ def _source_for(agent: Agent, env: Any, env_kwargs: dict[str, Any] | None) -> So
             raise InputError(f"This agent {trained}. Name the env yourself with env=... or --env.")
         env = agent.env
     name = env if isinstance(env, str) else getattr(env, "__name__", None)
-    if name is not None and name == agent.env:
+    # The same code goes by `Env`, `file.py:Env` and `./file.py:Env`.
+    if name and agent.env and name.rpartition(":")[2] == agent.env.rpartition(":")[2]:
         if "env_kwargs" in agent.needs and not kwargs:
             raise InputError("This agent's env_kwargs held objects. Give those again.")
         kwargs = agent.settings.env_kwargs | kwargs

@@ -38,6 +38,7 @@ class Learner:
         exploration: Any = None,
         **settings: Any,
     ):
+        self._draws: int
         start, parts = setup.starting_agent(init, setup.Parts(network, target, exploration))
         seen, actions = parts_of(observation_space), Actions.of(action_space)
         masked = start is not None and start.model.layout.masked

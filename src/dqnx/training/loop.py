@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from dqnx.agent import Agent
-from dqnx.errors import Interrupted, RunError
+from dqnx.errors import InputError, Interrupted, RunError
 from dqnx.learning import schedules
 from dqnx.settings.declaration import MAX_STEPS
 from dqnx.storage import metrics
@@ -82,7 +82,7 @@ class Loop:
                 row = self._log_if_due(spent)
             except Abandoned:
                 return "interrupted"
-            answer = row and self.callback and self.callback(Progress(row, self._agent))
+            answer = row and self.callback and self.callback(Progress(row, self._agent_at))
             if not marks.solved and (spent or answer is True or answer is np.True_):
                 return "finished" if spent else "callback"
             if self.core.steps >= _next(marks.saved, s.checkpoint_every):
@@ -120,7 +120,7 @@ class Loop:
             return None
         # Nothing is marked as done until the evaluation, which can be abandoned, is over.
         open_episodes = self._open_episodes.copy()
-        row = tally.summarize(self.driver.events, open_episodes)
+        row = tally.summarize(bytes(self.driver.events), open_episodes)
         if s.target_return is not None and not self._env_is_busy():
             evaluate |= row.get("exploring_return", -math.inf) >= s.target_return
         new_best = False
@@ -135,11 +135,8 @@ class Loop:
             "seconds": round(self._seconds(), 3),
             "epsilon": schedules.epsilon(s, core.steps, core.episodes),
         }
-        self._open_episodes, self.driver.events, marks.logged = (
-            open_episodes,
-            bytearray(),
-            core.steps,
-        )
+        self._open_episodes, marks.logged = open_episodes, core.steps
+        self.driver.events.clear()
         self.recorder.add(row)
         self.display.show(row, new_best)
         return row
@@ -163,6 +160,13 @@ class Loop:
 
     def _agent(self) -> Agent:
         return self.plan.agent(self.core.host_policy(), self.core.steps)
+
+    def _agent_at(self, step: int) -> Agent:
+        if step != self.core.steps:
+            raise InputError(
+                f"Training has gone on from step {step:,}. Read agent in the callback."
+            )
+        return self._agent()
 
     def _seconds(self) -> float:
         return self.marks.seconds + time.monotonic() - self._began

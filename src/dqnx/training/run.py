@@ -48,7 +48,7 @@ class Progress:
     """One log row. A callback that returns True for it stops the run."""
 
     row: Row
-    _make_agent: Callable[[], Agent]
+    _make_agent: Callable[[int], Agent]
 
     @property
     def steps(self) -> int:
@@ -75,7 +75,7 @@ class Progress:
     @functools.cached_property
     def agent(self) -> Agent:
         """The agent at this step. Read it during the callback."""
-        return self._make_agent()
+        return self._make_agent(self.steps)
 
     def __repr__(self) -> str:
         return f"Progress({self.row})"

@@ -23,7 +23,7 @@ from dqnx.training.python_driver import PythonDriver
 from dqnx.training.signals import StopRequest
 from dqnx.training.stepper import Stepper
 
-# A default replay shrinks to this for very large observations; a size that was asked for never does.
+# For very large observations, the default replay shrinks to this. A given size never does.
 DEFAULT_REPLAY_BYTES = 1 << 32
 
 
@@ -146,7 +146,7 @@ class Plan:
         return Agent(self.algorithm.model, policy, self.settings, self.source.name, needs, step)
 
     def driver(self) -> Driver:
-        s, source, start = self.settings, self.source, self.start and self.start.policy
+        s, source, start = self.settings, self.source, self.start.policy if self.start else None
         if isinstance(source, CompiledSource):
             core = Core(self.algorithm, s.seed, start)
             return CompiledDriver(core, Framed(source.env, self.layout))

@@ -16,6 +16,7 @@ from dqnx.learning.algorithm import Algorithm, Training
 from dqnx.learning.model import Policy
 from dqnx.replay.ring import Transitions
 from dqnx.training.core import Core
+from dqnx.runtime import TINY_PRODUCTS, compiler_options
 from dqnx.training.host_actor import HostActor
 
 # A step's action, reward and flags. Its two frames follow.
@@ -38,6 +39,7 @@ class Stepper(Core):
         quick = HostActor.suits(algorithm)
         self._host = HostActor(algorithm, self.seed, self.policy) if quick else None
         self._pending = bytearray()
+        self._tiny = 0 < algorithm.dense_products < TINY_PRODUCTS
         ring = algorithm.ring
         self._chunk_shape = (ring.chunk, ring.num_envs, -1)
         self._chunk_steps = ring.chunk * ring.num_envs
@@ -83,6 +85,11 @@ class Stepper(Core):
         if self._thread:
             self._thread.shutdown()
 
+    def _blocks_owed(self) -> int:
+        s = self.algorithm.settings
+        before = schedules.updates(s, self.steps - self._chunk_steps)
+        return (schedules.updates(s, self.steps) - before) // s.gradient_steps
+
     def _learn_pending(self) -> None:
         rows = np.frombuffer(self._pending, self.algorithm.ring.word).reshape(self._chunk_shape)
         self._pending = bytearray()
@@ -90,7 +97,8 @@ class Stepper(Core):
             self.settle()
             self._learning = self._thread.submit(self._learn, self.policy, self.training, rows)
         else:
-            self.policy, self.training = self._learn(self.policy, self.training, rows)
+            blocks = self._blocks_owed() if self._tiny else None
+            self.policy, self.training = self._learn(self.policy, self.training, rows, blocks)
         self._acting = self.policy
 
 
@@ -102,12 +110,18 @@ def compiled_steps(algorithm: Algorithm, overlap: bool) -> tuple[Any, Any]:
         actions, explored, memory = algorithm.act(policy, memory, stacks, clock.view(jnp.uint32))
         return jnp.stack([actions, explored * EXPLORED]), memory
 
-    def learn(policy: Policy, training: Training, rows: Array) -> tuple[Policy, Training]:
+    def learn(
+        policy: Policy, training: Training, rows: Array, blocks: int | None = None
+    ) -> tuple[Policy, Training]:
         event, frames = jnp.split(rows, [EVENT.size // rows.dtype.itemsize], axis=-1)
         action, reward, flags = jnp.unstack(event.view(jnp.int32), axis=-1)
         frame, next_frame = jnp.split(frames, 2, axis=-1)
         steps = Transitions(frame, action, reward.view(jnp.float32), flags, next_frame)
-        return algorithm.learn(policy, training, steps)
+        return algorithm.learn(policy, training, steps, blocks)
 
-    # While learning overlaps, the old policy is still acting.
-    return jax.jit(act), jax.jit(learn, donate_argnums=1 if overlap else (0, 1))
+    if overlap:  # The old policy is still acting, and the envs need the other core.
+        return jax.jit(act), jax.jit(learn, donate_argnums=1)
+    options = compiler_options(algorithm.dense_products)
+    return jax.jit(act), jax.jit(
+        learn, static_argnums=3, donate_argnums=(0, 1), compiler_options=options
+    )

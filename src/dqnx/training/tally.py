@@ -6,7 +6,7 @@ from dqnx.flags import ENDED, FIRST, TERMINAL
 from dqnx.storage.metrics import Row
 
 
-def summarize(events: bytes | bytearray, running: np.ndarray) -> Row:
+def summarize(events: bytes, running: np.ndarray) -> Row:
     """`running` [2, env] is each open episode's return and length; it is updated in place."""
     columns = np.frombuffer(events, np.int32).reshape(-1, running.shape[1], 3)
     if not len(columns):
