@@ -86,15 +86,14 @@ def work(options):
 
 def start(options):
     """Start-up, and acting on one observation."""
-    words = ["train", CARTPOLE, "--steps", 512, "--eval-every", 0, "--out"]
 
-    def whole():
-        return command(*words, new_folder())[0]
+    def first_step():
+        return command("train", f"{HERE}/envs.py:OneStep", "--out", new_folder())[0]
 
     with no_cache():
-        cold = whole()
-    warm = median([whole() for _ in range(4)][1:])
-    print(f"A whole run of 512 steps: {cold:.2f} s with no cache, {warm:.2f} s the second time")
+        cold = first_step()
+    warm = median([first_step() for _ in range(4)][1:])
+    print(f"The first step: after {cold:.2f} s with no cache, {warm:.2f} s the second time")
     print(f"--help: {median(command('--help')[0] for _ in range(5)):.2f} s")
     own = ours(job="act", env=CARTPOLE, calls=20_000)["rate"]
     peer = sb3(
@@ -197,7 +196,7 @@ def parallel(options):
     alone, shared = (
         ours(
             job="rate",
-            env=f"{HERE}/slow_env.py:Slow",
+            env=f"{HERE}/envs.py:Slow",
             warm_steps=400,
             settings={"steps": 2000, "workers": n},
         )["rate"]

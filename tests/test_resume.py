@@ -183,3 +183,19 @@ def test_a_learner_saves_and_goes_on_exactly(tmp_path):
     with pytest.raises(dqnx.InputError, match="already holds a run"):
         play([5])
     assert dqnx.load(tmp_path).step == 201
+
+
+def test_ctrl_c_inside_an_update_leaves_a_learner_whole():
+    learner = dqnx.Learner(probes.Probe.observation_space, probes.Probe.action_space, **QUICK)
+    learn = learner._core._learn
+
+    def interrupted(*arguments):
+        result = learn(*arguments)
+        os.kill(os.getpid(), signal.SIGINT)
+        return result
+
+    learner._core._learn = interrupted
+    with pytest.raises(KeyboardInterrupt):
+        for _ in range(100):
+            learner.observe([0], 0, 1, [0], True)
+    assert learner.agent.step == learner.updates == 16

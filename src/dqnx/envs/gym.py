@@ -74,6 +74,7 @@ class GymPool(Pool):
 
     def step(self, actions: Sequence[int | None]) -> list[Outcome]:
         outcomes, action_of = [], self.layout.actions.action
+        masked, encode = self.layout.masked, self.layout.encode
         try:
             for index, action in enumerate(actions):
                 if action is None:
@@ -81,7 +82,9 @@ class GymPool(Pool):
                     continue
                 seen, reward, terminated, truncated, info = self.envs[index].step(action_of(action))
                 flags = ending(terminated, truncated)
-                frame = self._frame(index, seen, info, flags > 0)
+                frame = (
+                    self._frame(index, seen, info, flags > 0) if info or masked else encode(seen)
+                )
                 outcomes.append((frame, checked_reward(reward), flags))
         except BadValue as error:
             raise error.in_env(self._first_index + index) from error

@@ -213,12 +213,16 @@ class Algorithm:
         due = schedules.target_updates(self.settings, step, state.episodes)
         kept = (1 - self.settings.tau) ** (due - state.target_updates)
 
-        def move(_: Array, target: Packed) -> Packed:
-            return jax.tree.map(lambda old, new: new + kept * (old - new), target, policy.weights)
+        def move(_: Any, target: Any) -> Packed:
+            return jax.tree.map(
+                lambda old, new: kept * old + (1 - kept) * new, target, policy.weights
+            )
 
-        # A loop of one round or none: unlike `cond`, it never copies what it leaves alone.
-        rounds = jnp.minimum(due - state.target_updates, 1)
-        target = jax.lax.fori_loop(0, rounds, move, state.target)
+        if len(policy.weights) == 1:  # So small that moving by nothing is cheaper than asking.
+            target = move(None, state.target)
+        else:  # A loop of one round or none: unlike `cond`, it never copies what it leaves alone.
+            rounds = jnp.minimum(due - state.target_updates, 1)
+            target = jax.lax.fori_loop(0, rounds, move, state.target)
         return state._replace(target=target, target_updates=due)
 
     def _follow_unit(

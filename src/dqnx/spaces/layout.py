@@ -15,6 +15,9 @@ from dqnx.errors import BadValue, NotFinite
 from dqnx.spaces.actions import Actions
 from dqnx.spaces.parts import Part
 
+# Beyond this, a variance no longer fits in 32 bits.
+MAX_VALUE = 1e18
+
 
 class Field(NamedTuple):
     """A stretch of the row: all numbers, all symbols, one image, or the mask."""
@@ -89,7 +92,7 @@ class Layout:
             # The usual case, a bare vector, is most of a cheap env's step.
             try:
                 vector = np.asarray(observation, np.float32)
-                if vector.shape == self._plain_shape and math.isfinite(np.vdot(vector, vector)):
+                if vector.shape == self._plain_shape and _norm(vector) < MAX_VALUE:
                     return vector.tobytes()
             except (TypeError, ValueError):
                 pass
@@ -154,6 +157,13 @@ class Layout:
         return array.astype(field.dtype, copy=False)
 
 
+def _norm(array: np.ndarray) -> float:
+    """NaN or infinite if any entry is. For a few entries, plain Python is the quicker."""
+    if array.ndim == 1 and len(array) <= 16:
+        return math.hypot(*array.tolist())
+    return math.sqrt(np.vdot(array, array))
+
+
 def _squeezed(shape: tuple[int, ...]) -> list[int]:
     return [side for side in shape if side != 1]
 
@@ -170,9 +180,8 @@ def _leaf(observation: Any, part: Part) -> Any:
 def _check_values(array: np.ndarray, part: Part, field: Field) -> None:
     if array.dtype.kind not in "biuf":
         raise BadValue(f"{part.name} is not an array of numbers.")
-    if array.dtype.kind == "f" and not math.isfinite(np.vdot(array, array)):
-        # Beyond this, a variance no longer fits in 32 bits.
-        bad = np.argwhere(~(np.abs(array) < 1e18))
+    if array.dtype.kind == "f" and not _norm(array) < MAX_VALUE:
+        bad = np.argwhere(~(np.abs(array) < MAX_VALUE))
         if len(bad):
             value = array[tuple(bad[0])]
             what = "NaN" if np.isnan(value) else "infinite" if np.isinf(value) else f"{value:.3g}"

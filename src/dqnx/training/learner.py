@@ -1,5 +1,6 @@
 """The learner for a loop of the user's own, or for logged data."""
 
+import contextlib
 import dataclasses
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from dqnx.settings import Settings, Task, parse_settings
 from dqnx.spaces import Actions, Layout, kind_of, parts_of
 from dqnx.storage.folder import Manifest, RunFolder
 from dqnx.training import setup
+from dqnx.training.signals import interrupt_deferred
 from dqnx.training.stepper import Stepper
 
 
@@ -83,8 +85,11 @@ class Learner:
         index, reward = self._layout.actions.index(action), checked_reward(reward)
         stack = self._stack_at(frame)
         flags |= FIRST * (not self._continues(frame)) | EXPLORED * (index != self._greedy)
-        self._core.add(frame, index, reward, flags, next_frame)
-        self._stack, self._greedy = b"" if flags & ENDED else stack[len(frame) :] + next_frame, -1
+        # Learning gives the old state up, so Ctrl-C before the new one is kept would lose both.
+        with interrupt_deferred() if self._core.next_step_learns else contextlib.nullcontext():
+            self._core.add(frame, index, reward, flags, next_frame)
+            self._stack = b"" if flags & ENDED else stack[len(frame) :] + next_frame
+            self._greedy = -1
         if self.steps % self.settings.log_every == 0:
             self._core.check_sound()
 

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import math
+import signal
 import time
 from collections.abc import Callable
 from typing import Any
@@ -51,7 +52,7 @@ class Loop:
         with contextlib.ExitStack() as stack:
             stack.callback(self._close)
             self._restore()
-            stack.enter_context(self.stop.listening())
+            stack.enter_context(self.stop.listening(signal.SIGINT, signal.SIGTERM))
             stack.enter_context(self.display.live())
             try:
                 reason = self._until_stopped()
@@ -63,8 +64,8 @@ class Loop:
                 raise
             run = self._result(self._save(), reason)
         if reason == "interrupted":
-            where = f"Resume {run.folder}" if run.folder else "This error's `run` has the agent"
-            error = Interrupted(f"Stopped at step {run.steps:,}. {where} to go on.")
+            where = f"Resume {run.folder} to go on" if run.folder else "This error's `run` has it"
+            error = Interrupted(f"Stopped at step {run.steps:,}. {where}.")
             error.run = run
             raise error
         return run

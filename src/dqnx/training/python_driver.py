@@ -52,11 +52,13 @@ class PythonDriver(Driver):
                 if isinstance(error, BadValue):
                     raise RunError(f"At step {core.steps + 1 + error.env:,}, {error}") from error
                 raise
+            self.whole = False
             for env, (frame, reward, flags) in enumerate(outcomes):
                 marks = flags | self._first[env] | explored[env]
                 seen = stacks[env][-len(frame) :]
                 self.events += core.add(seen, actions[env], reward, marks, frame)
                 self._moved(env, actions[env], frame, flags)
+            self.whole = True
 
     def abandon_episodes(self) -> None:
         self._stacks[:] = [b""] * self.pool.size

@@ -11,11 +11,10 @@ class StopRequest:
     requested = False
 
     @contextlib.contextmanager
-    def listening(self) -> Iterator[None]:
+    def listening(self, *numbers: int) -> Iterator[None]:
         """A second signal stops at once; the last checkpoint is then still good."""
         main = threading.current_thread() is threading.main_thread()
-        numbers = (signal.SIGINT, signal.SIGTERM) if main else ()
-        before = {number: signal.signal(number, self._handle) for number in numbers}
+        before = {number: signal.signal(number, self._handle) for number in numbers if main}
         try:
             yield
         finally:
@@ -26,3 +25,13 @@ class StopRequest:
         if self.requested:
             raise KeyboardInterrupt
         self.requested = True
+
+
+@contextlib.contextmanager
+def interrupt_deferred() -> Iterator[None]:
+    """Ctrl-C takes effect after the block, not inside it."""
+    stop = StopRequest()
+    with stop.listening(signal.SIGINT):
+        yield
+    if stop.requested:
+        signal.raise_signal(signal.SIGINT)

@@ -40,6 +40,7 @@ class Stepper(Core):
         self._host = HostActor(algorithm, self.seed, self.policy) if quick else None
         self._pending = bytearray()
         self._tiny = 0 < algorithm.dense_products < TINY_PRODUCTS
+        self._first_block = schedules.first_block(algorithm.settings)
         ring = algorithm.ring
         self._chunk_shape = (ring.chunk, ring.num_envs, -1)
         self._chunk_steps = ring.chunk * ring.num_envs
@@ -65,6 +66,10 @@ class Stepper(Core):
             self._learn_pending()
         return event
 
+    @property
+    def next_step_learns(self) -> bool:
+        return (self.steps + 1) % self._chunk_steps == 0
+
     def settle(self) -> None:
         if self._learning:
             self.policy, self.training = self._learning.result()
@@ -86,9 +91,9 @@ class Stepper(Core):
             self._thread.shutdown()
 
     def _blocks_owed(self) -> int:
-        s = self.algorithm.settings
-        before = schedules.updates(s, self.steps - self._chunk_steps)
-        return (schedules.updates(s, self.steps) - before) // s.gradient_steps
+        period = self.algorithm.settings.train_freq
+        done = max((self.steps - self._chunk_steps) // period, self._first_block)
+        return max(self.steps // period - done, 0)
 
     def _learn_pending(self) -> None:
         rows = np.frombuffer(self._pending, self.algorithm.ring.word).reshape(self._chunk_shape)
@@ -122,6 +127,5 @@ def compiled_steps(algorithm: Algorithm, overlap: bool) -> tuple[Any, Any]:
     if overlap:  # The old policy is still acting, and the envs need the other core.
         return jax.jit(act), jax.jit(learn, donate_argnums=1)
     options = compiler_options(algorithm.dense_products)
-    return jax.jit(act), jax.jit(
-        learn, static_argnums=3, donate_argnums=(0, 1), compiler_options=options
-    )
+    in_place = jax.jit(learn, static_argnums=3, donate_argnums=(0, 1), compiler_options=options)
+    return jax.jit(act), in_place
