@@ -5,6 +5,7 @@ python benchmarks/run.py atari pong   # the parts that are named
 """
 
 import argparse
+import json
 import os
 import sys
 from statistics import geometric_mean, median
@@ -217,6 +218,13 @@ def parallel(options):
     )
 
 
+def lessons(options):
+    """Each lesson's whole command, with no cache."""
+    for name in json.loads(command("lesson", "--json")[1].stdout):
+        with no_cache():
+            print(f"{name}: {command('lesson', name, '--out', new_folder())[0]:.1f} s")
+
+
 def memory(options):
     """A million 84x84 steps: peak memory, and the time that checkpoints take."""
     print(job("side_memory.py", sys.executable))
@@ -247,6 +255,7 @@ PARTS = {
         compiled,
         minatar,
         parallel,
+        lessons,
         memory,
         gpu,
     )

@@ -1,5 +1,6 @@
 import contextlib
 import os
+import secrets
 import socket
 import subprocess
 import sys
@@ -41,7 +42,7 @@ def test_a_sweep_is_ordinary_runs_and_survives_failures(tmp_path):
     result = dqnx.sweep(env, vary={"env_kwargs": faults}, seeds=2, out=tmp_path, **SHORT)
     assert [row.scores for row in result.rows] == [(9, 9), (), ()]
     assert len(result.failures) == 4 and "the simulator broke" in str(result)
-    cell = dqnx.load(tmp_path / "env" / "env_kwargs=_" / "seed-1")
+    cell = dqnx.load(tmp_path / "env" / "env_kwargs=" / "seed-1")
     assert same_weights(cell, quick(env, **SHORT, seed=1).agent)
 
 
@@ -102,26 +103,36 @@ def kill_tree(process):
 def cluster(monkeypatch):
     """A head and a second node on loopback, with one CPU each."""
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
-    # Keeps Ray on loopback, and stops it from looking for this machine's outward address.
+    # Stops this process's Ray from looking for this machine's outward address.
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
-    monkeypatch.setenv("RAY_AUTH_MODE", "disabled")
+    monkeypatch.setenv("RAY_AUTH_MODE", "token")
+    monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex())
     port, nodes = free_port(), []
-    shared = ["--block", "--num-cpus=1", "--node-ip-address=127.0.0.1", "--disable-usage-stats"]
+    shared = ["--block", "--num-cpus=1", "--disable-usage-stats"]
     shared.append("--object-store-memory=100000000")
     with tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True) as scratch:
         # Without this file in its home, the head asks cloud metadata services where it is running,
         # even with usage statistics off.
         Path(scratch, "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
-        head = ["--head", f"--port={port}", "--include-dashboard=false", f"--temp-dir={scratch}"]
+        # Ray would swap 127.0.0.1 for the outward address, so the nodes take other loopback ones.
+        second = [f"--address=127.0.0.2:{port}", "--node-ip-address=127.0.0.3"]
+        head = [
+            "--head",
+            "--node-ip-address=127.0.0.2",
+            f"--port={port}",
+            "--include-dashboard=false",
+            f"--temp-dir={scratch}",
+        ]
         try:
-            for name, flags in ("head", head), ("second", [f"--address=127.0.0.1:{port}"]):
+            for name, flags in ("head", head), ("second", second):
                 command = [sys.executable, "-m", "ray.scripts.scripts", "start", *shared, *flags]
                 env = os.environ | {"NODE": name, "HOME": scratch, "PYTHONUNBUFFERED": "1"}
+                env["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "1"
                 nodes.append(
                     subprocess.Popen(command, env=env, cwd=scratch, stdout=subprocess.PIPE)
                 )
                 assert any(b"Ray runtime started" in line for line in nodes[-1].stdout)
-            yield f"127.0.0.1:{port}", nodes[1]
+            yield f"127.0.0.2:{port}", nodes[1]
         finally:
             for node in nodes:
                 kill_tree(node)

@@ -82,7 +82,7 @@ def test_no_target(lesson):
 
 
 def test_no_replay(lesson):
-    replay, control, _ = lesson("no-replay")[0]["one_success"].values()
+    replay, control, _ = lesson("no-replay")[0]["early_success"].values()
     assert replay[0]["high"] < 0.5 < 3 < control[0]["low"]
 
 

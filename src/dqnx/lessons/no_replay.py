@@ -17,14 +17,15 @@ WAYS: dict[str, dict[str, Any]] = {
     CONTROL: NO_REPLAY,
     ONCE: NO_REPLAY | {"gradient_steps": 1},
 }
-WALL_STEPS, EVERY = 196, 10
+WALKS, WALL_STEPS, EVERY = 3, 188, 10
+RARE = {"target_update_interval": 10, "learning_rate": 0.02}
 
 
-def one_success(seed: int, changes: dict[str, Any]) -> list[np.ndarray]:
-    """Logged steps: one walk to the goal, and after it only bumps into the wall."""
+def early_success(seed: int, changes: dict[str, Any]) -> list[np.ndarray]:
+    """Logged steps: a few walks to the goal, and after them only bumps into the wall."""
     env, errors = Corridor(), []
-    learner, exact = textbook(env, seed, target_update_interval=20, **changes), exact_q(env, GAMMA)
-    steps = [(state, RIGHT) for state in range(env.length - 1)] + [(0, LEFT)] * WALL_STEPS
+    learner, exact = textbook(env, seed, **RARE, **changes), exact_q(env, GAMMA)
+    steps = [(state, RIGHT) for state in range(env.length - 1)] * WALKS + [(0, LEFT)] * WALL_STEPS
     for step, (state, action) in enumerate(steps, 1):
         _, following, reward, ended = env.P[state][action][0]
         learner.observe(state, action, reward, following, ended)
@@ -36,7 +37,7 @@ def one_success(seed: int, changes: dict[str, Any]) -> list[np.ndarray]:
 def run() -> Result:
     corridor = {name: common.error_curves(Corridor(), **changes) for name, changes in WAYS.items()}
     rare = {
-        name: np.array([one_success(s, changes) for s in SEEDS]) for name, changes in WAYS.items()
+        name: np.array([early_success(s, changes) for s in SEEDS]) for name, changes in WAYS.items()
     }
 
     def table(title: str, curves: dict[str, np.ndarray]) -> Table:
@@ -56,18 +57,18 @@ def run() -> Result:
     figure, (left, right) = new_plot(2)
     common.draw_errors(left, corridor, "The corridor")
     common.draw_seeds(
-        right, rare, WALL_STEPS + 4, title="One success, then the wall", xlabel="step"
+        right, rare, WALL_STEPS + 4 * WALKS, title="Early success, then the wall", xlabel="step"
     )
     return Result(
         {
             "corridor": table("The corridor", corridor),
-            "one_success": table(
-                f"One walk to the goal, then {WALL_STEPS} steps at the wall", rare
+            "early_success": table(
+                f"{WALKS} walks to the goal, then {WALL_STEPS} steps at the wall", rare
             ),
         },
         [
             f"On the corridor, where the goal is reached again and again, {verdict(corridor)}",
-            f"When the goal is seen only once, {verdict(rare)}",
+            f"When the goal is seen only at the start, {verdict(rare)}",
         ],
         figure,
     )

@@ -15,6 +15,7 @@ RANDOM_EPISODES = 10
 # Confirming a target takes this many episodes or this many steps, and at most twice that.
 # Fewer would often miss a policy's rare failures.
 CONFIRM_EPISODES, CONFIRM_STEPS = 100, 15_000
+FULL_MARGIN_EPISODES = 30
 # A playoff takes at most this many evaluations of each agent, and this share of the run's steps.
 PLAYOFF_ROUNDS, PLAYOFF_SHARE = 50, 0.1
 
@@ -48,8 +49,10 @@ class Judge:
             result = self._play(agent, agent.step, round_)
             returns, steps = np.append(returns, result.returns), steps + result.lengths.sum()
             effort = max(len(returns) / CONFIRM_EPISODES, steps / CONFIRM_STEPS)
-            # Two standard errors, since evaluating again and again gives luck many tries.
-            if effort >= 1 and returns.mean() - 2 * _error(returns) >= target:
+            # Up to two standard errors, since evaluating again and again gives luck many tries.
+            # That margin on a handful of long episodes would raise the target itself.
+            margin = 2 * min(len(returns) / FULL_MARGIN_EPISODES, 1) * _error(returns)
+            if effort >= 1 and returns.mean() - margin >= target:
                 return True
             if returns.mean() < target or (effort >= 2 and len(returns) > 1):
                 break
