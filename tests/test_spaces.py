@@ -46,6 +46,8 @@ def test_frames_keep_every_value_one_at_a_time_and_in_batches(space):
     batch = jax.tree.map(lambda *leaves: np.stack(leaves), *samples)
     rows = layout.rows(batch, mask, layout.lead_of(batch))
     assert rows.tobytes() == b"".join(layout.encode(sample, mask) for sample in samples)
+    bare = Layout(layout.parts, layout.actions)
+    assert bare.encode(samples[0]) == bare.rows(samples[0], None, ()).tobytes()
     fields = layout.decode(rows[0])
     assert fields.pop("mask").tolist() == [1, 0, 1]
     found, expected = (

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import os
 import signal
 import traceback
 from collections.abc import Callable, Sequence
@@ -83,6 +84,9 @@ def _serve(pipe: Connection, recipe: bytes, first: int, count: int) -> None:
     # The run decides when to stop, and closes the pipe.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    with contextlib.suppress(AttributeError, OSError):  # only Linux has it
+        # Else a woken worker takes the core before the other workers have their actions.
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     pool = None
     try:
         while True:

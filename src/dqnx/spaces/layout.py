@@ -7,6 +7,7 @@ import dataclasses
 import functools
 import itertools
 import math
+import sys
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -88,14 +89,16 @@ class Layout:
 
     def encode(self, observation: Any, mask: np.ndarray | None = None) -> bytes:
         """One checked frame."""
+        # For a bare vector or symbol, the general way would cost more than a cheap env's step.
         if self._plain_shape:
-            # The usual case, a bare vector, is most of a cheap env's step.
             try:
                 vector = np.asarray(observation, np.float32)
                 if vector.shape == self._plain_shape and _norm(vector) < MAX_VALUE:
                     return vector.tobytes()
             except (TypeError, ValueError):
                 pass
+        elif isinstance(observation, int | np.integer) and int(observation) in self._plain_symbols:
+            return int(observation).to_bytes(4, sys.byteorder, signed=True)
         return b"".join([array.tobytes() for array in self._arrays(observation, mask, (), np)])
 
     def rows(self, observation: Any, mask: Any, lead: tuple[int, ...], xp: Any = np) -> Any:
@@ -123,9 +126,16 @@ class Layout:
 
     @functools.cached_property
     def _plain_shape(self) -> tuple[int, ...] | None:
-        first = self.parts[0]
-        plain = len(self.parts) == 1 and first.role == "numbers" and not first.path
-        return first.shape if plain and not self.masked else None
+        return self.parts[0].shape if self._is_bare("numbers") else None
+
+    @functools.cached_property
+    def _plain_symbols(self) -> range:
+        part = self.parts[0]
+        bare = self._is_bare("symbols") and not part.shape
+        return range(part.starts[0], part.starts[0] + part.sizes[0]) if bare else range(0)
+
+    def _is_bare(self, role: str) -> bool:
+        return self.parts[0].role == role and not self.parts[0].path and not self.masked
 
     def _arrays(self, observation: Any, mask: Any, lead: tuple[int, ...], xp: Any) -> list[Any]:
         arrays = []
