@@ -20,9 +20,9 @@ INTRODUCTION = """\
 Each name is a keyword, a flag (`--learning-rate`) and a key in a `--config` file. Later wins: the
 preset, the file, the flags. A switch is turned off with `--no-double` or `--double false`.
 
-Counts and periods are in transitions summed over all envs, up to a billion. `steps` is rounded up to
-a multiple of `num_envs`. A setting in episodes and its twin in steps replace each other. Updates are
-due in blocks of `gradient_steps`, at each multiple of `train_freq` from `learning_starts` on.
+Counts and periods are in transitions summed over all envs, up to a billion. `steps` is rounded up
+to a multiple of `num_envs`. A setting in episodes and its twin in steps replace each other. Updates
+are due in blocks of `gradient_steps`, at each multiple of `train_freq` from `learning_starts` on.
 
 The columns give the default for each [kind of observation](environments.md#spaces), and the
 `vanilla` preset on vectors. [Atari](atari.md) also turns on `frame_stack=4`, `clip_rewards` and

@@ -1,5 +1,6 @@
 """The `dqnx` command. Progress goes to standard error, results to standard output."""
 
+import io
 import signal
 import sys
 import traceback
@@ -12,6 +13,8 @@ BAD_INPUT, FAILED, INTERRUPTED = 2, 1, 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Not every locale can write ε.
+        sys.stdout.reconfigure(errors="backslashreplace")
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         command, options = parse(sys.argv[1:] if arguments is None else arguments)

@@ -57,7 +57,7 @@ class Parser(argparse.ArgumentParser):
                 group.add_argument(
                     flag, nargs="?", const=True, metavar="BOOL", help=about, **options
                 )
-                hidden = options | {"help": argparse.SUPPRESS, "dest": name}
+                hidden: dict[str, Any] = options | {"help": argparse.SUPPRESS, "dest": name}
                 group.add_argument(f"--no-{flag[2:]}", action="store_false", **hidden)
             elif kind in (tuple, dict):
                 group.add_argument(

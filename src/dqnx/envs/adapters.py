@@ -65,4 +65,4 @@ def _check_name(library: str, name: str, known: Any) -> None:
         raise InputError(f"{library} has no env {name!r}.{nearest(name, known)}")
 
 
-ADAPTERS = {"gymnax": Gymnax, "pgx": Pgx}
+ADAPTERS: dict[str, Any] = {"gymnax": Gymnax, "pgx": Pgx}

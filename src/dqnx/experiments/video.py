@@ -73,7 +73,7 @@ def _frames(
 ) -> Iterator[Image.Image]:
     actions, read_mask = agent.model.layout.actions, mask_reader(env)
     meanings = getattr(env.unwrapped, "get_action_meanings", None)
-    names = meanings() if meanings else [str(action) for action in actions.table]
+    names = meanings() if meanings else [f"action {action}" for action in actions.table]
     font = ImageFont.load_default(13)
     for seed in seeds:
         observation, info = env.reset(seed=seed)

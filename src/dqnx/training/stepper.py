@@ -15,8 +15,8 @@ from dqnx.learning import schedules
 from dqnx.learning.algorithm import Algorithm, Training
 from dqnx.learning.model import Policy
 from dqnx.replay.ring import Transitions
-from dqnx.training.core import Core
 from dqnx.runtime import TINY_PRODUCTS, compiler_options
+from dqnx.training.core import Core
 from dqnx.training.host_actor import HostActor
 
 # A step's action, reward and flags. Its two frames follow.
