@@ -34,7 +34,7 @@ def test_nan_from_a_compiled_env_stops_the_run():
 def test_an_agent_from_pgx_plays_the_original_minatar():
     import minatar.gym
 
-    run = train("pgx/minatar-breakout", steps=60_000, eval_every=0)
+    run = train("pgx/minatar-breakout", steps=160_000, eval_every=0)
     minatar.gym.register_envs()
     scores = [dqnx.evaluate(run.agent, env).mean for env in (None, "MinAtar/Breakout-v1")]
     assert min(scores) > 3

@@ -195,6 +195,7 @@ def test_ctrl_c_inside_an_update_leaves_a_learner_whole():
         return result
 
     learner._core._learn = interrupted
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts without it
     with pytest.raises(KeyboardInterrupt):
         for _ in range(100):
             learner.observe([0], 0, 1, [0], True)

@@ -72,6 +72,7 @@ EMITTERS: dict[type, Callable[[Graph, Any, str, Any], str]] = {
     layers.Dense: _dense,
     layers.Conv: _conv,
     layers.RMSNorm: _rms_norm,
+    layers.LeakyReLU: lambda g, layer, x, shape: g.op("LeakyRelu", x, alpha=layer.slope),
     layers.ReLU: lambda g, layer, x, shape: g.op("Relu", x),
     layers.Flatten: lambda g, _, x, shape: g.op("Flatten", g.op("Transpose", x, perm=[0, 2, 3, 1])),
 }

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from dqnx.learning import scaling
-from dqnx.learning.layers import Dense, RMSNorm
+from dqnx.learning.layers import Dense, LeakyReLU, RMSNorm
 from dqnx.learning.model import Model, Policy, one_hot_table
 
 # Beyond this many multiplications in one layer, JAX is as quick.
@@ -56,7 +56,7 @@ class HostQ:
             x += bias
             if self._normalize:
                 x /= np.sqrt(np.vecdot(x, x) / x.shape[1] + RMSNorm.epsilon)[:, None]
-            np.maximum(x, _ZERO, out=x)
+            np.maximum(x, x * LeakyReLU.slope if self._normalize else _ZERO, out=x)
         q = x.dot(self._output[0]) + self._output[1]
         if self._per_action > 1:
             q = q.reshape(len(q), -1, self._per_action).mean(-1)

@@ -86,6 +86,17 @@ class RMSNorm(Layer):
 
 
 @final
+class LeakyReLU(Layer):
+    """Follows normalization. Rewards of 0 push all units down, and with a plain ReLU a state
+    that first pays later can be left with no unit that is on, and so with no gradient."""
+
+    slope = 0.01
+
+    def __call__(self, x: Array, key: Array | None = None) -> Array:
+        return jax.nn.leaky_relu(x, self.slope)
+
+
+@final
 class ReLU(Layer):
     def __call__(self, x: Array, key: Array | None = None) -> Array:
         return jax.nn.relu(x)

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 
 from dqnx.errors import InputError
 from dqnx.learning.convolution import output_side
-from dqnx.learning.layers import Conv, Dense, Flatten, Layer, ReLU, RMSNorm, draw_weights
+from dqnx.learning.layers import Conv, Dense, Flatten, Layer, LeakyReLU, ReLU, RMSNorm, draw_weights
 from dqnx.settings import Settings
 
 # By name: "vector" [features], and "image0", "image1", ... [height, width, channels].
@@ -46,7 +46,7 @@ class Torso(eqx.Module):
         layers: list[Layer] = []
         for units in s.net_arch:
             layers.append(Dense.new(width, units, s.init_range, s.noisy, next(keys)))
-            layers += [RMSNorm(), ReLU()] if s.normalize else [ReLU()]
+            layers += [RMSNorm(), LeakyReLU()] if s.normalize else [ReLU()]
             width = units
         self.layers = tuple(layers)
 

@@ -60,7 +60,7 @@ def label(
         next_outputs, weights, batch.reward + bonus, batch.discount, target.scaling
     )
     values = ahead.next_target.max(-1)
-    dead = (features == 0).all(0).mean()
+    dead = (features <= 0).all(0).mean()
     return labels, Health(values.mean(), values.std(), dead, clipped)
 
 

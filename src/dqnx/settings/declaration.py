@@ -103,7 +103,7 @@ class Settings:
     conv_arch: tuple[tuple[int, int, int], ...] = _network(
         ((32, 8, 4), (64, 4, 2), (64, 3, 1)), "Channels, kernel and stride of each convolution.", 1
     )
-    normalize: bool = _network(False, "RMS normalization before each dense layer's ReLU.")
+    normalize: bool = _network(False, "Dense layers use RMS normalization and a leaky ReLU.")
     init_range: float = _network(
         0.0, "Weights start uniform in ± this, biases at 0 (0: both in ±1/√inputs)."
     )

@@ -24,7 +24,7 @@ COLUMNS = {
     "loss": "Mean loss since the last row, in the value unit where that is learned.",
     "q_mean": "Mean of the best Q in the next states that were replayed.",
     "q_spread": "Its standard deviation over those states.",
-    "dead_units": "The share of the torso's outputs that were 0 for a whole batch.",
+    "dead_units": "The share of the torso's outputs that were off (0 or less) for a whole batch.",
     "clipped_targets": "The share of the categorical target that fell outside its atoms.",
     "eval_return": "Mean return of the greedy policy, on episodes of its own.",
     "eval_std": "Its standard deviation over those episodes.",

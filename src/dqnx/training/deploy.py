@@ -11,7 +11,7 @@ from dqnx.envs.base import Source
 from dqnx.envs.sources import is_public_id, open_source
 from dqnx.errors import InputError
 from dqnx.seeds import derive_seed
-from dqnx.settings import parse_settings, resolve
+from dqnx.settings import parse_settings, resolve, storable
 from dqnx.settings.parsing import parse_value
 from dqnx.training.evaluation import Evaluation, Evaluator
 from dqnx.training.setup import check_fits
@@ -67,7 +67,10 @@ def _source_for(agent: Agent, env: Any, env_kwargs: dict[str, Any] | None) -> So
     name = env if isinstance(env, str) else getattr(env, "__name__", None)
     # The same code goes by `Env`, `file.py:Env` and `./file.py:Env`.
     if name and agent.env and name.rpartition(":")[2] == agent.env.rpartition(":")[2]:
-        if "env_kwargs" in agent.needs and not kwargs:
+        still_here = (
+            agent.settings.env_kwargs.keys() - storable(agent.settings)["env_kwargs"].keys()
+        )
+        if "env_kwargs" in agent.needs and not kwargs and not still_here:
             raise InputError("This agent's env_kwargs held objects. Give those again.")
         kwargs = agent.settings.env_kwargs | kwargs
     source = open_source(env, kwargs)
