@@ -140,7 +140,9 @@ def clipped_support(log: Log) -> Words:
 def no_better_than_random(log: Log) -> Words:
     if len(log.greedy) < 2 or no_signal(log):
         return None
-    if not log.greedy.max() <= log.random + log.error(log.random_std):
+    # A few noisy evaluations can hide progress that the many training episodes show.
+    gain = log.recent("exploring_return") - next(iter(log.values("exploring_return")), math.nan)
+    if not log.greedy.max() <= log.random or gain > 0.1 * log.random_std > 0:
         return None
     return (
         f"The best greedy return, {log.greedy.max():.4g}, is no better than a random policy's, "
