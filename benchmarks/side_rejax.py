@@ -10,10 +10,9 @@ from rejax import DQN
 job = json.loads(sys.argv[1])
 algorithm = DQN.create(
     env="CartPole-v1",
-    agent_kwargs={"hidden_layer_sizes": (64, 64), "activation": "relu"},
+    agent_kwargs={"activation": "relu"},  # its layers are fixed at 64x64
     total_timesteps=job["steps"],
     eval_freq=job["steps"],
-    eval_callback=lambda *arguments: 0,
     num_envs=8,
     num_epochs=2,
     batch_size=32,
@@ -21,7 +20,7 @@ algorithm = DQN.create(
     fill_buffer=100,
     target_update_freq=10_000,
     ddqn=False,
-)
+).replace(eval_callback=lambda *arguments: 0)
 key, began = jax.random.PRNGKey(0), time.perf_counter()
 train = jax.jit(algorithm.train).lower(key).compile()
 started = time.perf_counter()
