@@ -43,7 +43,9 @@ def test_an_agent_from_pgx_plays_the_original_minatar():
 
 def test_gymnax_time_limits_are_not_endings():
     pytest.importorskip("gymnax", reason="it pins an older Gymnasium, so it is not in `all`")
-    run = quick("gymnax/CartPole-v1", env_kwargs={"max_steps_in_episode": 3}, eval_every=3000)
+    # No step starts from a final state here, and with a high γ its guessed value runs away.
+    settings = {"env_kwargs": {"max_steps_in_episode": 3}, "gamma": 0.5, "eval_every": 3000}
+    run = quick("gymnax/CartPole-v1", **settings)
     assert run.agent.score == 3
-    np.testing.assert_allclose(run.last.q_values(np.zeros(4)), 10, atol=1)
+    np.testing.assert_allclose(run.last.q_values(np.zeros(4)), 2, atol=0.1)  # 1.75 if it ended
     assert dqnx.evaluate(run.agent, gym.make("CartPole-v1"), episodes=1).mean > 3
