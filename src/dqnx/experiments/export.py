@@ -33,10 +33,10 @@ def export(agent: Agent | str | Path, file: str | Path) -> Path:
         raise InputError("Only the built-in networks can be exported, and this agent has its own.")
     inputs = _inputs(g, agent)
     branches = [
-        _layers(g, torso.branches[name], inputs[name], agent.model.shapes[name])[0]
+        _layers(g, torso.branches[name], inputs[name], agent.model.shapes[name])
         for name in sorted(inputs)
     ]
-    features, _ = _layers(g, torso.layers, g.op("Concat", *branches, axis=1), None)
+    features = _layers(g, torso.layers, g.op("Concat", *branches, axis=1), None)
     q = _head(g, agent, features)
     taken = {_input_name(part) for part in agent.model.layout.parts}
     name = "mask" if "mask" not in taken else "allowed_actions"
@@ -78,11 +78,11 @@ EMITTERS: dict[type, Callable[[Graph, Any, str, Any], str]] = {
 }
 
 
-def _layers(g: Graph, chain: Any, x: str, shape: Shape | None) -> tuple[str, Shape | None]:
+def _layers(g: Graph, chain: Any, x: str, shape: Shape | None) -> str:
     for layer in chain:
         x = EMITTERS[type(layer)](g, layer, x, shape)
         shape = shape and jax.eval_shape(layer.__call__, np.zeros((1, *shape), "f4")).shape[1:]
-    return x, shape
+    return x
 
 
 def _head(g: Graph, agent: Agent, features: str) -> str:
