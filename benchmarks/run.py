@@ -10,6 +10,7 @@ import os
 import sys
 from statistics import geometric_mean, median
 
+import width
 from harness import HERE, command, job, new_folder, no_cache, ours, python_of, sb3, train_and_score
 from zoo import THRESHOLDS, TUNED
 
@@ -258,6 +259,10 @@ PARTS = {
         lessons,
         memory,
         gpu,
+        width.steps,
+        width.calls,
+        width.commands,
+        width.long,
     )
 }
 
@@ -274,6 +279,7 @@ if __name__ == "__main__":
         "--give-up", type=float, default=12, help="cut a peer at this times dqnx's time"
     )
     parser.add_argument("--games", nargs="+")
+    parser.add_argument("--only", nargs="+", help="cases of `steps` and `calls` with these words")
     options = parser.parse_args()
     if unknown := set(options.parts) - PARTS.keys():
         parser.error(f"no part named {unknown.pop()}")

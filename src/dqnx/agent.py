@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -167,3 +168,10 @@ def load(path: str | Path, *, network: Any = None) -> Agent:
         "needs": tuple(facts["needs"])
     }
     return Agent(model, policy, settings, **stored)
+
+
+def as_agent(agent: Agent | str | Path, network: Any = None) -> Agent:
+    """An agent as it is, or the one in a file or run folder."""
+    if not isinstance(agent, Agent | str | os.PathLike):
+        raise InputError(f"Give an agent, an agent file or a run folder, not {agent!r}.")
+    return agent if isinstance(agent, Agent) else load(agent, network=network)

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from dqnx.agent import Agent, load
+from dqnx.agent import Agent, as_agent
 from dqnx.errors import InputError
 from dqnx.experiments.onnx_graph import Graph
 from dqnx.learning import layers, scaling
@@ -27,7 +27,7 @@ def export(agent: Agent | str | Path, file: str | Path) -> Path:
     """Writes the model. Its inputs are `observation` (or one for each key) and an optional `mask`;
     its outputs are `q_values` and `action`."""
     path = output_path(file, ".onnx")
-    agent = agent if isinstance(agent, Agent) else load(agent)
+    agent = as_agent(agent)
     torso, actions, g = agent.network.torso, agent.model.layout.actions, Graph()
     if not isinstance(torso, Torso):
         raise InputError("Only the built-in networks can be exported, and this agent has its own.")
@@ -59,7 +59,7 @@ def _dense(g: Graph, layer: layers.Dense, x: str, shape: Any) -> str:
 
 def _conv(g: Graph, layer: layers.Conv, x: str, shape: Shape) -> str:
     pads = [0, 0, *(far_padding(side, len(layer.kernel), layer.stride) for side in shape[:2])]
-    weights = np.transpose(layer.kernel, (3, 2, 0, 1)), np.asarray(layer.bias)
+    weights = np.transpose(layer.applied_kernel, (3, 2, 0, 1)), np.asarray(layer.bias)
     return g.op("Conv", x, *weights, strides=[layer.stride] * 2, pads=pads)
 
 

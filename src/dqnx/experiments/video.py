@@ -10,7 +10,7 @@ import gymnasium
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from dqnx.agent import Agent, load
+from dqnx.agent import Agent, as_agent
 from dqnx.analysis.curves import COLORS
 from dqnx.envs.gym import mask_reader
 from dqnx.errors import InputError, import_extra, missing_extra
@@ -37,7 +37,7 @@ def play(
 ) -> list[float]:
     """Writes greedy episodes to a .gif or .mp4, each cut at `max_steps`. Gives their returns."""
     path = output_path(video, ".gif", ".mp4")
-    agent = agent if isinstance(agent, Agent) else load(agent)
+    agent = as_agent(agent)
     episodes, seed = parse_value("eval_episodes", episodes), parse_value("seed", seed)
     cap = parse_value("eval_max_steps", max_steps or MAX_STEPS)
     mp4 = path.suffix.lower() == ".mp4"

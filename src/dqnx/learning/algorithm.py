@@ -89,8 +89,7 @@ class Algorithm:
     @property
     def dense_products(self) -> int:
         """Multiplications in an update's largest layer, or 0 if there are convolutions."""
-        largest = max(leaf.size for leaf in self.model.packing.leaves)
-        return self.settings.batch_size * largest * (list(self.model.shapes) == ["vector"])
+        return self.settings.batch_size * self.model.largest_dense
 
     def new_memory(self) -> Any:
         """The exploration's state for every env."""
@@ -127,11 +126,11 @@ class Algorithm:
 
         A caller that knows their number can spare a tiny network the cost of a loop.
         """
-        s, before = self.settings, state.replay.step_count
+        s = self.settings
+        done = schedules.blocks(s, state.replay.step_count)
         policy, state = self._store(policy, state, steps)
-        first = jnp.maximum(before // s.train_freq, schedules.first_block(s))
-        owed = state.replay.step_count // s.train_freq - first if blocks is None else blocks
-        groups = s.gradient_steps // self.group
+        owed = schedules.blocks(s, state.replay.step_count) - done if blocks is None else blocks
+        first, groups = schedules.first_block(s) + done, s.gradient_steps // self.group
 
         def learn_group(index: Array, pair: tuple[Policy, Training]) -> tuple[Policy, Training]:
             index += first * groups

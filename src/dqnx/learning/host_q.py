@@ -16,11 +16,8 @@ MOST_PRODUCTS = 250_000
 
 
 def suits(model: Model, rows: int) -> bool:
-    plain = model.make_torso is None and list(model.shapes) == ["vector"]
-    largest = max(leaf.size for leaf in model.packing.leaves)
-    return (
-        plain and model.settings.head in ("scalar", "quantile") and rows * largest <= MOST_PRODUCTS
-    )
+    plain = model.make_torso is None and model.settings.head in ("scalar", "quantile")
+    return plain and 0 < rows * model.largest_dense <= MOST_PRODUCTS
 
 
 class HostQ:

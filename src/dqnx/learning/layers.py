@@ -11,6 +11,8 @@ from jaxtyping import Array, Float
 
 from dqnx.learning.convolution import convolve
 
+FEW_ROWS = 64  # Up to here, `_product` has the quicker gradient.
+
 
 class Layer(eqx.Module):
     @abc.abstractmethod
@@ -64,7 +66,7 @@ class Dense(Layer):
             into, out = noise[: len(weight)], noise[len(weight) :]
             weight = weight + self.weight_spread * into[:, None] * out
             bias = bias + self.bias_spread * out
-        return _product(x, weight) + bias
+        return (_product(x, weight) if len(x) <= FEW_ROWS else x @ weight) + bias
 
 
 @final
@@ -72,9 +74,21 @@ class Conv(Layer):
     kernel: Float[Array, "side side inputs outputs"]
     bias: Float[Array, " outputs"]
     stride: int = eqx.field(static=True)
+    # For a layer that sees stacked frames: their number, and the weight of what they share.
+    frames: int = eqx.field(static=True, default=1)
+    still_weight: float = eqx.field(static=True, default=1.0)
+
+    @property
+    def applied_kernel(self) -> Array:
+        """Fading the frames' mean is linear, so it is done to the kernel and not to each image."""
+        if self.frames == 1 or self.still_weight == 1:
+            return self.kernel
+        by_frame = self.kernel.reshape(*self.kernel.shape[:2], self.frames, -1)
+        faded = by_frame - (1 - self.still_weight) * by_frame.mean(2, keepdims=True)
+        return faded.reshape(self.kernel.shape)
 
     def __call__(self, x: Array, key: Array | None = None) -> Array:
-        return convolve(x, self.kernel, self.stride) + self.bias
+        return convolve(x, self.applied_kernel, self.stride) + self.bias
 
 
 @final

@@ -47,6 +47,9 @@ class Model:
         if any(leaf.dtype != np.float32 for leaf in jax.tree.leaves(arrays)):
             raise InputError("Every array in network= must be float32, since all are trained.")
         self.packing = Packing(arrays)
+        # The weights in the largest layer, or 0 if an image is among the inputs.
+        self.largest_dense = max(leaf.size for leaf in self.packing.leaves)
+        self.largest_dense *= list(self.shapes) == ["vector"]
         self.compiled_q = jax.jit(self.q_values)
         self.compiled_distribution = jax.jit(self.distribution)
 

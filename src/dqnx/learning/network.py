@@ -38,7 +38,9 @@ class Torso(eqx.Module):
             if name != "vector":
                 for channels, side, stride in fit_convolutions(s.conv_arch, min(shape[:2])):
                     kernel = (side, side, shape[2], channels)
-                    branch += Conv(*draw_weights(kernel, s.init_range, next(keys)), stride), ReLU()
+                    weights = draw_weights(kernel, s.init_range, next(keys))
+                    frames = 1 if branch else s.frame_stack
+                    branch += Conv(*weights, stride, frames, s.still_weight), ReLU()
                     shape = (*(output_side(n, side, stride) for n in shape[:2]), channels)
                 branch.append(Flatten())
             self.branches[name] = tuple(branch)

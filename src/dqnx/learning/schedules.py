@@ -40,5 +40,11 @@ def first_block(s: Settings) -> int:
     return max(s.learning_starts - 1, 0) // s.train_freq
 
 
+def blocks(s: Settings, steps: Any) -> Any:
+    """The blocks of updates that are due after this many steps."""
+    count = steps // s.train_freq - first_block(s)
+    return count * (count > 0)
+
+
 def updates(s: Settings, steps: int) -> int:
-    return max(steps // s.train_freq - first_block(s), 0) * s.gradient_steps
+    return blocks(s, steps) * s.gradient_steps

@@ -129,6 +129,9 @@ class Settings:
 
     max_image_size: int = _pixels(0, "Shrink larger images by a whole factor to fit (0: off).")
     atari_size: int = _pixels(84, "Side of an Atari frame.", 16, 160)
+    still_weight: float = _pixels(
+        1.0, "Weight of what stacked images share, against what moves between them.", 0, 1
+    )
     life_loss: bool = _pixels(False, "In Atari, a lost life ends the return that is learned.")
     idle_steps: int = _pixels(2500, "Cut an Atari game after this long unrewarded (0: never).")
 
@@ -155,5 +158,5 @@ TWINS = (
 MODEL_SETTINGS = (
     *("net_arch", "conv_arch", "normalize", "frame_stack", "dueling", "noisy", "head", "atoms"),
     *("v_min", "v_max", "quantiles", "scale_observations", "scale_values"),
-    *("max_image_size", "atari_size"),
+    *("max_image_size", "atari_size", "still_weight"),
 )

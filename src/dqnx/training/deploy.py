@@ -6,7 +6,7 @@ from typing import Any
 
 import gymnasium
 
-from dqnx.agent import Agent, load
+from dqnx.agent import Agent, as_agent
 from dqnx.envs.base import Source
 from dqnx.envs.sources import is_public_id, open_source
 from dqnx.errors import InputError
@@ -34,7 +34,7 @@ def evaluate(
 
     `env` defaults to the id that the agent was trained on. An episode is cut at `max_steps`.
     """
-    agent = agent if isinstance(agent, Agent) else load(agent)
+    agent = as_agent(agent)
     episodes, seed = parse_value("eval_episodes", episodes), parse_value("seed", seed)
     cap = parse_value("eval_max_steps", max_steps or agent.settings.eval_max_steps)
     with _source_for(agent, env.env if isinstance(env, Stacked) else env, env_kwargs) as source:

@@ -1,11 +1,10 @@
 """Puts a run together from its env, its settings and the user's own parts."""
 
 import dataclasses
-from pathlib import Path
 from typing import Any
 
 from dqnx import usercode
-from dqnx.agent import Agent, load
+from dqnx.agent import Agent, as_agent
 from dqnx.envs.base import Source
 from dqnx.envs.compiled import CompiledSource, Framed
 from dqnx.errors import InputError
@@ -79,9 +78,7 @@ def starting_agent(init: Any, parts: Parts) -> tuple[Agent | None, Parts]:
     """The agent that `init=` names, and the parts with that agent's own network."""
     if init is None:
         return None, parts
-    agent = load(init, network=parts.network) if isinstance(init, str | Path) else init
-    if not isinstance(agent, Agent):
-        raise InputError(f"init= takes an agent, an agent file or a run folder, not {init!r}.")
+    agent = as_agent(init, parts.network)
     return agent, dataclasses.replace(parts, network=parts.network or agent.model.make_torso)
 
 

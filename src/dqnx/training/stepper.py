@@ -40,7 +40,6 @@ class Stepper(Core):
         self._host = HostActor(algorithm, self.seed, self.policy) if quick else None
         self._pending = bytearray()
         self._tiny = 0 < algorithm.dense_products < TINY_PRODUCTS
-        self._first_block = schedules.first_block(algorithm.settings)
         ring = algorithm.ring
         self._chunk_shape = (ring.chunk, ring.num_envs, -1)
         self._chunk_steps = ring.chunk * ring.num_envs
@@ -91,9 +90,8 @@ class Stepper(Core):
             self._thread.shutdown()
 
     def _blocks_owed(self) -> int:
-        period = self.algorithm.settings.train_freq
-        done = max((self.steps - self._chunk_steps) // period, self._first_block)
-        return max(self.steps // period - done, 0)
+        s = self.algorithm.settings
+        return schedules.blocks(s, self.steps) - schedules.blocks(s, self.steps - self._chunk_steps)
 
     def _learn_pending(self) -> None:
         rows = np.frombuffer(self._pending, self.algorithm.ring.word).reshape(self._chunk_shape)
