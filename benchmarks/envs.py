@@ -58,3 +58,10 @@ class Canned(gymnasium.Env):
         self.time += 1
         reward = float(action == self.time % 2)
         return self.observations[self.time % 16], reward, self.time == 200, False, self.info
+
+
+def minatar(game):
+    """The original of pgx's game, with the same minimal set of actions."""
+    from minatar.gym import BaseEnv
+
+    return BaseEnv(game, use_minimal_action_set=True)

@@ -11,6 +11,7 @@ from pathlib import Path
 from unittest import mock
 
 HERE = Path(__file__).parent
+CARTPOLE, PONG = "CartPole-v1", "PongNoFrameskip-v4"
 REQUIREMENTS = {
     "peers": [
         *("torch==2.13.0", "stable-baselines3==2.9.2", "sb3-contrib==2.9.2", "sbx-rl==0.28.0"),
@@ -74,14 +75,23 @@ def command(*words):
     return timed(sys.executable, "-m", "dqnx", *words)
 
 
-def train_and_score(env, *flags, episodes, agent=""):
-    """Times the whole `dqnx train` command, then scores its agent on fresh episodes."""
+def train_and_score(env, *flags, episodes, agent="", twin=None):
+    """Times the whole `dqnx train` command, then scores its agent on fresh episodes: of the same
+    env, and of the one that the `eval` flags in `twin` name."""
+
+    def score(*flags):
+        done = command("eval", Path(out) / agent, "--episodes", episodes, "--json", *flags)[1]
+        return json.loads(done.stdout)["mean"]
+
     with tempfile.TemporaryDirectory() as out:
         seconds, done = command("train", env, "--out", out, *flags)
-        scored = command("eval", Path(out) / agent, "--episodes", episodes, "--json")[1]
+        scores = {"score": score()} | ({"twin": score(*twin)} if twin else {})
     return {
         "seconds": seconds,
         "steps": int(done.stdout.split()[0].replace(",", "")),
         "confirmed": "confirm the target" in done.stderr,
-        "score": json.loads(scored.stdout)["mean"],
-    }
+    } | scores
+
+
+def seeds(options):
+    return range(options.first_seed, options.first_seed + options.seeds)

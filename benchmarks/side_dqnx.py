@@ -39,6 +39,29 @@ def act(env, calls):
     return {"rate": calls / (time.perf_counter() - started)}
 
 
+def score_after(seconds, env, **settings):
+    """The last agent's, after that long a training with compiling left out."""
+    times = []
+
+    def out_of_time(progress):
+        times.append(time.perf_counter())
+        return times[-1] - times[0] > seconds
+
+    run = dqnx.train(
+        env, **settings, eval_every=0, log_every=512, progress=False, callback=out_of_time
+    )
+    return dqnx.evaluate(run.last, episodes=30).mean
+
+
+def scores(tasks, settings, seeds):
+    return {
+        "scores": {
+            env: [score_after(seconds, env, **settings, seed=seed) for seed in seeds]
+            for env, seconds in tasks.items()
+        }
+    }
+
+
 if __name__ == "__main__":
     job = json.loads(sys.argv[1])
-    print(json.dumps({"rate": rate, "act": act}[job.pop("job")](**job)))
+    print(json.dumps({"rate": rate, "act": act, "scores": scores}[job.pop("job")](**job)))

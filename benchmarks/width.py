@@ -1,13 +1,15 @@
 """Every feature, on small and large inputs, each beside its floor."""
 
+import json
+import os
 import shutil
 import sys
 from pathlib import Path
+from statistics import median
 
-from harness import HERE, command, job, new_folder, no_cache, timed
+from harness import CARTPOLE, HERE, PONG, command, job, new_folder, no_cache, ours, timed
 
-CARTPOLE, CANNED = "CartPole-v1", f"{HERE}/envs.py:Canned"
-PONG, MINATAR = "ALE/Pong-v5", "pgx/minatar-breakout"
+CANNED, MINATAR = f"{HERE}/envs.py:Canned", "pgx/minatar-breakout"
 VARIANTS = [{name: True} for name in ("prioritized", "noisy", "munchausen")]
 VARIANTS += [{"head": head} for head in ("categorical", "quantile", "implicit")]
 SPACES = ["box", "wide", "discrete", "multi", "dict", "grid", "image", "photo"]
@@ -106,3 +108,41 @@ def long(options):
     result = job("side_width.py", sys.executable, job="long_run", env=env, settings=settings)
     print("µs a step:", *(f"{seconds * 1e6:.0f}" for seconds in result["measured"]))
     print("MB:", *(f"{size / 1e6:.0f}" for size in result["floor"]))
+
+
+def parallel(options):
+    """Env workers, and a sweep on all cores against one run at a time."""
+    alone, shared = (
+        ours(
+            job="rate",
+            env=f"{HERE}/envs.py:Slow",
+            warm_steps=400,
+            settings={"steps": 2000, "workers": n},
+        )["rate"]
+        for n in (0, os.cpu_count())
+    )
+    print(f"Workers on an env of 5 ms a step: {shared / alone:.2f}x")
+    flags = [CARTPOLE, "--steps", 50_000, "--out"]
+    command("train", *flags, new_folder())
+    single = median(command("train", *flags, new_folder(), "--seed", s)[0] for s in range(3))
+    runs = 8
+    one, every = (
+        command("sweep", *flags, new_folder(), "--seeds", runs, "--jobs", jobs)[0] / runs
+        for jobs in (1, os.cpu_count())
+    )
+    print(
+        f"Sweep: {every:.1f} s a run; {single / every:.2f}x `dqnx train` in turn, "
+        f"{one / every:.2f}x --jobs 1"
+    )
+
+
+def lessons(options):
+    """Each lesson's whole command, with no cache."""
+    for name in json.loads(command("lesson", "--json")[1].stdout):
+        with no_cache():
+            print(f"{name}: {command('lesson', name, '--out', new_folder())[0]:.1f} s")
+
+
+def memory(options):
+    """A million 84x84 steps: peak memory, and the time that checkpoints take."""
+    print(job("side_memory.py", sys.executable))

@@ -32,7 +32,8 @@ def prepare_jax() -> None:
 
 
 def compiler_options(products: int) -> dict[str, Any]:
-    """For a program whose time goes into matrix products of that many multiplications."""
+    """For a program whose time goes into matrix products of that many multiplications, or into
+    convolutions if that is 0."""
     # XLA's default kernels keep a middling product on one core, and take long to set up for a tiny
     # one. Its older kernels do neither.
     options: dict[str, Any] = {"xla_cpu_experimental_ynn_fusion_type": ""}
@@ -41,7 +42,7 @@ def compiler_options(products: int) -> dict[str, Any]:
         options["xla_cpu_multi_thread_eigen"] = False
     elif 2e6 < products < 6e6:
         options["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_REDUCE"
-    else:
+    elif products:
         return {}
     return options if jax.default_backend() == "cpu" and _accepts(*options.items()) else {}
 

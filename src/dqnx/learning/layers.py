@@ -11,8 +11,6 @@ from jaxtyping import Array, Float
 
 from dqnx.learning.convolution import convolve
 
-FEW_ROWS = 64  # Up to here, `_product` has the quicker gradient.
-
 
 class Layer(eqx.Module):
     @abc.abstractmethod
@@ -66,7 +64,7 @@ class Dense(Layer):
             into, out = noise[: len(weight)], noise[len(weight) :]
             weight = weight + self.weight_spread * into[:, None] * out
             bias = bias + self.bias_spread * out
-        return (_product(x, weight) if len(x) <= FEW_ROWS else x @ weight) + bias
+        return _product(x, weight) + bias
 
 
 @final

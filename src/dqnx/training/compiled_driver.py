@@ -11,10 +11,12 @@ from jaxtyping import Array, Int
 from dqnx.envs.compiled import Framed
 from dqnx.errors import RunError
 from dqnx.flags import ENDED, EXPLORED, FIRST
+from dqnx.fusion import computed_once
 from dqnx.keys import ENV, stream_key, stream_keys
 from dqnx.learning.algorithm import Algorithm
 from dqnx.learning.model import Policy, Stacks
 from dqnx.replay.ring import Transitions
+from dqnx.runtime import compiler_options
 from dqnx.training.core import Core
 from dqnx.training.driver import Driver
 from dqnx.training.signals import StopRequest
@@ -48,7 +50,8 @@ class CompiledDriver(Driver):
         self._times = max(steps // s.num_envs, 1)
         self._world = jax.jit(functools.partial(_start, core.algorithm, framed))(core.seed)
         run = functools.partial(_run, core.algorithm, framed, self._times)
-        self._run = jax.jit(run, donate_argnums=(0, 1, 2, 3))
+        options = compiler_options(core.algorithm.dense_products)
+        self._run = jax.jit(run, donate_argnums=(0, 1, 2, 3), compiler_options=options)
 
     def advance(self, steps: int, episodes: int, stop: StopRequest) -> None:
         core, envs = self.core, self.core.algorithm.settings.num_envs
@@ -144,6 +147,8 @@ def _step(
         return stream_keys(seed, ENV, counters)
 
     states, frames, rewards, flags = jax.vmap(framed.step)(world.states, actions, keys(0))
+    # Else XLA draws the observations again for each of their uses, and in a slow order.
+    frames = computed_once(lambda frames: frames, frames)
     marks = flags | world.first | explored * EXPLORED
     step = Transitions(world.stacks[:, -1], actions, rewards, marks, frames)
     at = carry.steps // envs % ring.chunk

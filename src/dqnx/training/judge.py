@@ -16,8 +16,9 @@ RANDOM_EPISODES = 10
 # Fewer would often miss a policy's rare failures.
 CONFIRM_EPISODES, CONFIRM_STEPS = 100, 15_000
 FULL_MARGIN_EPISODES = 30
-# A playoff takes at most this many evaluations of each agent, and this share of the run's steps.
-PLAYOFF_ROUNDS, PLAYOFF_SHARE = 50, 0.1
+# A playoff takes at most this many evaluations of each agent, this share of the run's steps, and
+# this many steps.
+PLAYOFF_ROUNDS, PLAYOFF_SHARE, PLAYOFF_STEPS = 50, 0.1, 30_000
 
 
 class Judge:
@@ -60,12 +61,12 @@ class Judge:
 
     def wins_playoff(self, last: Agent, best: Agent) -> bool:
         """Whether `best` owes its lead to luck: the top of many noisy scores usually does."""
-        gaps, steps = np.zeros(0), 0
+        gaps, steps, most = np.zeros(0), 0, min(PLAYOFF_SHARE * last.step, PLAYOFF_STEPS)
         for round_ in range(PLAYOFF_ROUNDS):
             ours, theirs = (self._play(agent, "playoff", round_) for agent in (last, best))
             gaps = np.append(gaps, ours.returns - theirs.returns)
             steps += int(ours.lengths.sum() + theirs.lengths.sum())
-            if steps > PLAYOFF_SHARE * last.step or abs(gaps.mean()) > 3 * _error(gaps):
+            if steps > most or abs(gaps.mean()) > 3 * _error(gaps):
                 break
         return bool(gaps.mean() > 0)
 

@@ -1,0 +1,73 @@
+"""What dqnx's defaults, presets and variants score in a given time."""
+
+import json
+from statistics import mean, median
+
+from harness import CARTPOLE, HERE, PONG, ours, seeds, train_and_score
+from zoo import THRESHOLDS
+
+ATARI_GOALS = {"Pong": 10, "Breakout": 30, "Boxing": 30}
+MINATAR_GOALS = {"asterix": 26, "breakout": 15, "freeway": 50, "seaquest": 30, "space_invaders": 66}
+# Seconds of training: about what the default needs, so that a gain or a loss can show.
+ALLOWED_SECONDS = {"Acrobot-v1": 2, "MountainCar-v0": 2, "LunarLander-v3": 4}
+SWITCHES = [
+    {},
+    {"double": False},
+    {"dueling": False},
+    {"n_steps": 1},
+    {"prioritized": True},
+    {"noisy": True},
+    {"munchausen": True},
+    *({"head": head} for head in ("categorical", "quantile", "implicit")),
+]
+
+
+def pong(options):
+    """Seconds to a score of 18, whole command."""
+    runs = []
+    for seed in seeds(options):
+        runs.append(train_and_score(PONG, "--target-return", 18, "--seed", seed, episodes=8))
+        print(f"  {runs[-1]}")
+    print(f"Pong to 18: median {median(run['seconds'] for run in runs):.0f} s")
+
+
+def _show_score(game, run, goal):
+    original = f", {run['twin']:.1f} on the original" if "twin" in run else ""
+    print(
+        f"{game}: {run['score']:.1f}{original} (goal {goal}) "
+        f"after {run['steps']:,} steps in {run['seconds']:.0f} s",
+        flush=True,
+    )
+
+
+def games(options):
+    """The last agent's score after the default budget, with sticky actions."""
+    for game in options.games or ATARI_GOALS:
+        flags = (f"ALE/{game}-v5", "--seed", options.first_seed)
+        run = train_and_score(*flags, episodes=32, agent="last.safetensors")
+        _show_score(game, run, ATARI_GOALS.get(game))
+
+
+def minatar(options):
+    """Scores after the default budget, on pgx's games and on the minatar package's."""
+    for game in options.games or MINATAR_GOALS:
+        flags = (f"pgx/minatar-{game}", "--seed", options.first_seed)
+        twin = ("--env", f"{HERE}/envs.py:minatar", "--env-kwargs", json.dumps({"game": game}))
+        _show_score(game, train_and_score(*flags, episodes=100, twin=twin), MINATAR_GOALS[game])
+
+
+def rainbow(options):
+    """How often the preset solves two tasks."""
+    for task in (CARTPOLE, "Acrobot-v1"):
+        flags = (task, "--preset", "rainbow", "--target-return", THRESHOLDS[task])
+        runs = [train_and_score(*flags, "--seed", seed, episodes=100) for seed in seeds(options)]
+        print(task, *(f"{run['score']:.1f} in {run['seconds']:.0f} s" for run in runs), sep=" | ")
+
+
+def switches(options):
+    """The vector default with each variant switched, at equal time."""
+    for settings in SWITCHES:
+        job = {"tasks": ALLOWED_SECONDS, "settings": settings, "seeds": [*seeds(options)]}
+        scores = ours(job="scores", **job)["scores"]
+        cells = (f"{task} {mean(x):.0f} {[*map(round, x)]}" for task, x in scores.items())
+        print(settings or "default", *cells, sep=" | ", flush=True)
