@@ -18,6 +18,7 @@ MIXED = spaces.Dict(
     more=spaces.Tuple([spaces.MultiDiscrete([2, 3]), spaces.MultiBinary(2), VECTOR]),
 )
 SCALED = {"scale_observations": True, "scale_values": True, "normalize": True, "dueling": True}
+FADED = {"still_weight": 0.25}
 
 
 def test_every_layer_has_an_emitter():
@@ -32,7 +33,7 @@ def test_every_layer_has_an_emitter():
         (spaces.Discrete(5), SCALED | {"head": "quantile", "frame_stack": 2}),
         (VECTOR, SCALED | {"head": "implicit"}),
         (spaces.Box(0, 255, (84, 84), np.uint8), {"frame_stack": 4, "gradient_steps": 1}),
-        (MIXED, SCALED | {"frame_stack": 2, "max_image_size": 16, "gradient_steps": 1}),
+        (MIXED, SCALED | {"frame_stack": 2, "max_image_size": 16, "gradient_steps": 1} | FADED),
     ],
 )
 def test_onnx_agrees_with_the_agent(space, settings, tmp_path):

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 import dqnx
 from dqnx.learning import bellman, convolution, heads, scaling, schedules
 from dqnx.learning.exploration import HeldActions, epsilon_greedy
+from dqnx.learning.layers import Dense
 from dqnx.learning.update import optimizer_of
 from dqnx.settings import Settings, Task, resolve
 
@@ -26,6 +27,7 @@ def test_td_targets_and_errors():
     assert dqnx.double_td_target(0, 1, [6, 5], [4, 8]) == 4
     assert dqnx.td_target(0, 0.9, [-np.inf, 1, 2]) == pytest.approx(1.8)
     assert dqnx.td_target([1, 1], 0.5, [[2, 4], [2, 4]], [False, True]).tolist() == [3, 1]
+    assert bellman.greedy(array(-np.inf, 2, 2)).tolist() == [0, 1, 0]
 
 
 def test_no_gradient_flows_through_the_target():
@@ -139,6 +141,19 @@ def test_running_moments_match_numpy():
     close(moments.mean, data.mean(0, dtype=float), rtol=1e-4)
     close(moments.variance, data.var(0, dtype=float), rtol=1e-3)
     assert scaling.standardize(moments, data[0])[2] == 0
+
+
+@pytest.mark.parametrize(("rows", "outputs"), [(16, 2), (4, 9)])
+def test_dense_gradients_match_autodiff(rows, outputs):
+    generator = np.random.default_rng(0)
+    x, weight = generator.normal(size=(rows, 5)), generator.normal(size=(5, outputs))
+
+    def gradients(product):
+        return jax.grad(lambda *both: jnp.sin(product(*both)).sum(), (0, 1))(x, weight)
+
+    found = gradients(lambda x, weight: Dense(weight, jnp.zeros(outputs))(x))
+    for one, other in zip(found, gradients(jnp.matmul), strict=True):
+        close(one, other, atol=1e-5)
 
 
 @settings(max_examples=10)

@@ -102,6 +102,19 @@ def test_noise_explores_but_greedy_play_is_steady():
     assert len({learner.agent.q_values([1, 1, 1]).tobytes() for _ in range(3)}) == 1
 
 
+@pytest.mark.parametrize("still_weight", [0, 0.25])
+def test_still_weight_fades_what_stacked_frames_share(still_weight):
+    def q_values(frames, **settings):
+        space, values = spaces.Box(0, 1, (16, 16)), QUICK | {"frame_stack": 3} | settings
+        return dqnx.Learner(space, spaces.Discrete(2), **values).agent.q_values(frames)
+
+    frames = np.random.default_rng(0).random((3, 16, 16), np.float32)
+    faded = frames - (1 - still_weight) * frames.mean(0)
+    found = q_values(frames, still_weight=still_weight)
+    np.testing.assert_allclose(found, q_values(faded), atol=1e-6)
+    assert np.abs(found - q_values(frames)).max() > 1e-4
+
+
 def test_rainbow_solves_cartpole():
     run = train("CartPole-v1", preset="rainbow", target_return=475)
     assert dqnx.evaluate(run.agent, episodes=20).mean >= 475

@@ -20,8 +20,8 @@ from dqnx.storage.files import read_tensors, write_tensors
 from dqnx.storage.folder import RunFolder
 from dqnx.storage.trees import from_tensors, to_tensors
 
-# Larger batches go through in pieces of this many input bytes, or rows.
-PIECE_BYTES, PIECE_ROWS = 1 << 22, 4096
+# Larger batches go through in pieces of this many input bytes, or rows, to stay in the CPU's cache.
+PIECE_BYTES, PIECE_ROWS = 1 << 19, 4096
 # The mask in a frame. A real one is applied afterwards.
 _EVERYTHING: Any = True
 

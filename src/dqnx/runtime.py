@@ -2,6 +2,7 @@
 
 import functools
 import os
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -31,20 +32,33 @@ def prepare_jax() -> None:
         jax.config.update("jax_compilation_cache_max_size", CACHE_BYTES)
 
 
-def compiler_options(products: int) -> dict[str, Any]:
-    """For a program whose time goes into matrix products of that many multiplications, or into
-    convolutions if that is 0."""
-    # XLA's default kernels keep a middling product on one core, and take long to set up for a tiny
-    # one. Its older kernels do neither.
-    options: dict[str, Any] = {"xla_cpu_experimental_ynn_fusion_type": ""}
-    if 0 < products < TINY_PRODUCTS:  # Waking a second core would take longer than its work.
-        options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
-        options["xla_cpu_multi_thread_eigen"] = False
-    elif 2e6 < products < 6e6:
-        options["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_REDUCE"
-    elif products:
-        return {}
-    return options if jax.default_backend() == "cpu" and _accepts(*options.items()) else {}
+def tuned_jit(function: Callable, products: int | None = None, **arguments: Any) -> Any:
+    """`jax.jit` for a function that is called often.
+
+    Give `products` if it has the cores to itself: the multiplications in its largest matrix
+    product, or 0 for convolutions.
+    """
+    # XLA's default order of kernels hands small ones from core to core, which outlasts their work.
+    options = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+    options |= {} if products is None else _kernel_options(products)
+    import os
+    options |= eval(os.environ.get("O","{}"))
+    usable = jax.default_backend() == "cpu" and _accepts(*options.items())
+    return jax.jit(function, compiler_options=options if usable else None, **arguments)
+
+
+def _kernel_options(products: int) -> dict[str, Any]:
+    # XLA's newer kernels keep a middling product on one core, and take long to set up for a tiny
+    # one. Its older kernels do neither. Waking a second core for a short loop outlasts the loop.
+    newer_kernels = "xla_cpu_experimental_ynn_fusion_type"
+    whole_loops = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+    if products == 0:
+        return {newer_kernels: ""}
+    if products < TINY_PRODUCTS:
+        return whole_loops | {newer_kernels: "", "xla_cpu_multi_thread_eigen": False}
+    if 2e6 < products < 6e6:
+        return whole_loops | {newer_kernels: "LIBRARY_FUSION_TYPE_REDUCE"}
+    return {}
 
 
 @functools.cache

@@ -14,7 +14,7 @@ from dqnx.envs.base import Outcome, Pool, Source
 from dqnx.errors import BadValue
 from dqnx.flags import ENDED, TERMINAL
 from dqnx.keys import ENV, stream_key
-from dqnx.runtime import prepare_jax
+from dqnx.runtime import prepare_jax, tuned_jit
 from dqnx.settings import Settings
 from dqnx.spaces import Layout
 
@@ -95,7 +95,7 @@ class CompiledPool(Pool):
             return (new, key), outcome
 
         self._reset = jax.jit(reset, donate_argnums=0)
-        self._step = jax.jit(jax.vmap(step), donate_argnums=0)
+        self._step = tuned_jit(jax.vmap(step), donate_argnums=0)
         self._states = jax.jit(jax.vmap(start))(np.zeros(size, np.int32))[0]
 
     def reset(self, index: int, seed: int) -> bytes:

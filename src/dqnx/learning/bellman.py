@@ -44,7 +44,10 @@ def td_error(target: ArrayLike, q: ArrayLike) -> Array:
 
 
 def greedy(q: Float[Array, "*batch actions"]) -> Float[Array, "*batch actions"]:
-    return jax.nn.one_hot(q.argmax(-1), q.shape[-1])
+    # Two plain reductions are several times quicker than XLA's argmax.
+    actions = jnp.arange(q.shape[-1], dtype=jnp.float32)
+    first_best = jnp.where(q == q.max(-1, keepdims=True), actions, jnp.inf).min(-1, keepdims=True)
+    return jnp.float32(actions == first_best)
 
 
 def plain(ahead: Lookahead) -> Array:

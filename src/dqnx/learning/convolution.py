@@ -13,6 +13,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
+from dqnx.fusion import computed_once
+
 Images = Float[Array, "batch height width channels"]
 Kernel = Float[Array, "side side inputs outputs"]
 
@@ -54,7 +56,7 @@ def _forward(images: Images, kernel: Kernel, stride: int) -> tuple[Images, tuple
     within = ((row * stride + line) * width + column * stride).ravel() * channels
     starts = within + jnp.arange(batch)[:, None] * (height * width * channels)
     patches = lax.gather(
-        images.ravel(),
+        computed_once(jnp.ravel, images),  # else each patch does its own padding and ReLU
         starts.reshape(-1, 1),
         lax.GatherDimensionNumbers((1,), (), (0,)),
         (side * channels,),

@@ -44,7 +44,7 @@ class Head(abc.ABC):
         scaling: Scaling,
     ) -> tuple[Outputs, Array]:
         """The labels in reward units, and the share of them that had to be clipped."""
-        next_returns = (weights[..., None] * self.distribution(next_outputs, scaling)[0]).sum(1)
+        next_returns = _mixed(weights, self.distribution(next_outputs, scaling)[0])
         return backup(reward[:, None], discount[:, None], next_returns), jnp.zeros(())
 
     def unit(self, scaling: Scaling) -> Array:
@@ -140,8 +140,7 @@ class Categorical(Head):
     ) -> tuple[Outputs, Array]:
         """The labels are probabilities: each moved atom is shared between its two neighbours."""
         atoms = self.atoms(scaling)
-        mass = jax.nn.softmax(next_outputs)
-        mass = (weights[..., None] * mass).sum(1)
+        mass = _mixed(weights, jax.nn.softmax(next_outputs))
         moved = backup(reward[:, None], discount[:, None], atoms)
         place = (moved - atoms[0]) / (atoms[-1] - atoms[0]) * (self.outputs - 1)
         inside = jnp.clip(place, 0, self.outputs - 1)
@@ -162,6 +161,14 @@ class Categorical(Head):
         entropy = jax.scipy.special.entr(labels).sum(-1)
         divergence = optax.softmax_cross_entropy(outputs, labels) - entropy
         return divergence, jnp.abs(divergence)
+
+
+def _mixed(
+    weights: Float[Array, "batch actions"], outputs: Float[Array, "batch actions outputs"]
+) -> Outputs:
+    if outputs.shape[-1] == 1:  # XLA sums slowly over an axis that is not the last.
+        return (weights * outputs[..., 0]).sum(-1, keepdims=True)
+    return (weights[..., None] * outputs).sum(1)
 
 
 def head_of(s: Settings) -> Head:

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from dqnx.fusion import computed_once
 from dqnx.learning.convolution import convolve
 
 
@@ -31,10 +32,11 @@ def _product(x: Array, weight: Array) -> Array:
 
 
 def _product_gradients(saved: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
-    """Transposes the small gradient, where autodiff would transpose the large weights."""
+    """Transposes only small arrays, where autodiff would transpose the large ones."""
     (x, weight), barrier = saved, jax.lax.optimization_barrier
-    rows = gradient.reshape(-1, weight.shape[1])
-    return barrier(weight @ barrier(rows.T)).T.reshape(x.shape), x.reshape(len(rows), -1).T @ rows
+    if 2 * weight.shape[1] < len(x):
+        return gradient @ barrier(weight.T), barrier(barrier(gradient.T) @ x).T
+    return barrier(weight @ barrier(gradient.T)).T, x.T @ gradient
 
 
 _product.defvjp(lambda x, weight: (x @ weight, (x, weight)), _product_gradients)
@@ -55,15 +57,22 @@ class Dense(Layer):
         spreads = [jnp.full_like(array, 0.5 * inputs**-0.5) for array in weights if noisy]
         return cls(*weights, *spreads)
 
+    def drawn(self, key: Array | None) -> tuple[Array, Array]:
+        """The weight and the bias, with noise if there is a key."""
+        if key is None or self.weight_spread is None:
+            return self.weight, self.bias
+
+        def draw(key: Array) -> Array:
+            normal = jax.random.normal(key, (sum(self.weight.shape),))
+            return jnp.sign(normal) * jnp.sqrt(jnp.abs(normal))
+
+        # Else XLA draws the noise again for each weight.
+        into, out = jnp.split(computed_once(draw, key), [len(self.weight)])
+        weight = self.weight + self.weight_spread * into[:, None] * out
+        return weight, self.bias + self.bias_spread * out
+
     def __call__(self, x: Array, key: Array | None = None) -> Array:
-        weight, bias = self.weight, self.bias
-        if key is not None and self.weight_spread is not None:
-            normal = jax.random.normal(key, (sum(weight.shape),))
-            # Without the barrier, XLA draws the noise again for each weight.
-            noise = jax.lax.optimization_barrier(jnp.sign(normal) * jnp.sqrt(jnp.abs(normal)))
-            into, out = noise[: len(weight)], noise[len(weight) :]
-            weight = weight + self.weight_spread * into[:, None] * out
-            bias = bias + self.bias_spread * out
+        weight, bias = self.drawn(key)
         return _product(x, weight) + bias
 
 

@@ -17,7 +17,7 @@ from dqnx.learning import scaling as scale
 from dqnx.learning.heads import head_of
 from dqnx.learning.network import Inputs, QNetwork, Shapes, TorsoMaker
 from dqnx.learning.packing import Packed, Packing
-from dqnx.runtime import prepare_jax
+from dqnx.runtime import prepare_jax, tuned_jit
 from dqnx.settings import Settings
 from dqnx.spaces import Layout
 
@@ -50,8 +50,8 @@ class Model:
         # The weights in the largest layer, or 0 if an image is among the inputs.
         self.largest_dense = max(leaf.size for leaf in self.packing.leaves)
         self.largest_dense *= list(self.shapes) == ["vector"]
-        self.compiled_q = jax.jit(self.q_values)
-        self.compiled_distribution = jax.jit(self.distribution)
+        self.compiled_q = tuned_jit(self.q_values)
+        self.compiled_distribution = tuned_jit(self.distribution)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return model_of, (self.layout, self.settings, self.make_torso)

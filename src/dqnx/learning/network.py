@@ -114,7 +114,11 @@ class QNetwork(eqx.Module):
             outputs = outputs.reshape(len(outputs), self.actions + self.dueling, -1)
         else:
             assert fractions is not None
-            outputs = self.output(features[:, None] * self.embed(fractions), key).swapaxes(1, 2)
+            # A batch shares its fractions, so a large one is better served by folding their
+            # embedding into the weight. einsum picks the order.
+            weight, bias = self.output.drawn(key)
+            outputs = jnp.einsum("bf,qf,fa->baq", features, self.embed(fractions), weight)
+            outputs += bias[:, None]
         if self.dueling:  # Wang et al. 2016
             value, advantages = outputs[:, :1], outputs[:, 1:]
             outputs = value + advantages - advantages.mean(1, keepdims=True)

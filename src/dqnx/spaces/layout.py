@@ -197,7 +197,11 @@ def _check_values(array: np.ndarray, part: Part, field: Field) -> None:
             what = "NaN" if np.isnan(value) else "infinite" if np.isinf(value) else f"{value:.3g}"
             raise NotFinite(f"Entry {bad[0][-1]} of {part.name} is {what}.")
     if part.role == "symbols":
-        for row in array.reshape(-1, part.size).tolist():
+        rows = array.reshape(-1, part.size)
+        if len(rows) > 1:  # Plain Python is the quicker for one row, and too slow for many.
+            offsets = rows - np.array(part.starts)
+            rows = rows[((offsets < 0) | (offsets >= part.sizes) | (offsets % 1 != 0)).any(-1)]
+        for row in rows.tolist():
             for value, start, size in zip(row, part.starts, part.sizes, strict=True):
                 if not start <= value < start + size or value % 1:
                     allowed = f"{start} to {start + size - 1}"

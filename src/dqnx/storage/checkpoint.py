@@ -2,6 +2,7 @@
 of the file that lists them commits the checkpoint."""
 
 import functools
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from dqnx.storage.files import read_tensors, write_tensors
 from dqnx.storage.trees import from_tensors, to_tensors
 
 SEGMENT_BYTES = 1 << 24
+WRITERS = 3  # threads, so that summing and copying go on while the disk is waited for
 # Each ring of a replay, and its count of rows ever written.
 _RINGS = {"frames": "frame_count", "records": "step_count"}
 
@@ -48,11 +50,11 @@ class Checkpoint:
             ring, count = getattr(replay, name), int(getattr(replay, counter))
             oldest, rows = max(count - len(ring), 0), _segment_rows(ring)
             kept = [old for old in self._segments if old.ring == name and old.end > oldest]
-            for start in range(kept[-1].end if kept else oldest, count, rows):
-                kept.append(Segment(name, start, min(start + rows, count)))
-                data = np.asarray(_take(ring, start, rows))[: kept[-1].end - start]
-                write_tensors(self.folder / kept[-1].file_name, "replay", {"rows": data}, {})
-            segments += kept
+            starts = range(kept[-1].end if kept else oldest, count, rows)
+            new = [Segment(name, start, min(start + rows, count)) for start in starts]
+            with ThreadPoolExecutor(WRITERS) as writers:
+                list(writers.map(functools.partial(self._write_segment, ring), new))
+            segments += kept + new
         tensors = to_tensors(_with_rings(tree, dict.fromkeys(_RINGS)))
         write_tensors(self.path, "checkpoint", tensors, facts | {"segments": segments})
         self._segments = segments
@@ -74,6 +76,11 @@ class Checkpoint:
             padded = np.pad(data, ((0, max(_segment_rows(ring) - len(data), 0)), (0, 0)))
             rings[segment.ring] = _put(ring, segment.start, len(data), padded)
         return _with_rings(tree, rings), facts
+
+    def _write_segment(self, ring: Array, segment: Segment) -> None:
+        rows = np.asarray(_take(ring, segment.start, _segment_rows(ring)))
+        tensors = {"rows": rows[: segment.end - segment.start]}
+        write_tensors(self.folder / segment.file_name, "replay", tensors, {})
 
 
 def _segment_rows(ring: Array) -> int:

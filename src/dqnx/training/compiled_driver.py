@@ -16,7 +16,7 @@ from dqnx.keys import ENV, stream_key, stream_keys
 from dqnx.learning.algorithm import Algorithm
 from dqnx.learning.model import Policy, Stacks
 from dqnx.replay.ring import Transitions
-from dqnx.runtime import compiler_options
+from dqnx.runtime import tuned_jit
 from dqnx.training.core import Core
 from dqnx.training.driver import Driver
 from dqnx.training.signals import StopRequest
@@ -50,8 +50,7 @@ class CompiledDriver(Driver):
         self._times = max(steps // s.num_envs, 1)
         self._world = jax.jit(functools.partial(_start, core.algorithm, framed))(core.seed)
         run = functools.partial(_run, core.algorithm, framed, self._times)
-        options = compiler_options(core.algorithm.dense_products)
-        self._run = jax.jit(run, donate_argnums=(0, 1, 2, 3), compiler_options=options)
+        self._run = tuned_jit(run, core.algorithm.dense_products, donate_argnums=(0, 1, 2, 3))
 
     def advance(self, steps: int, episodes: int, stop: StopRequest) -> None:
         core, envs = self.core, self.core.algorithm.settings.num_envs

@@ -5,7 +5,6 @@ import struct
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
@@ -15,7 +14,7 @@ from dqnx.learning import schedules
 from dqnx.learning.algorithm import Algorithm, Training
 from dqnx.learning.model import Policy
 from dqnx.replay.ring import Transitions
-from dqnx.runtime import TINY_PRODUCTS, compiler_options
+from dqnx.runtime import TINY_PRODUCTS, tuned_jit
 from dqnx.training.core import Core
 from dqnx.training.host_actor import HostActor
 
@@ -123,7 +122,6 @@ def compiled_steps(algorithm: Algorithm, overlap: bool) -> tuple[Any, Any]:
         return algorithm.learn(policy, training, steps, blocks)
 
     if overlap:  # The old policy is still acting, and the envs need the other core.
-        return jax.jit(act), jax.jit(learn, donate_argnums=1)
-    options = compiler_options(algorithm.dense_products)
-    in_place = jax.jit(learn, static_argnums=3, donate_argnums=(0, 1), compiler_options=options)
-    return jax.jit(act), in_place
+        return tuned_jit(act), tuned_jit(learn, donate_argnums=1)
+    products = algorithm.dense_products
+    return tuned_jit(act), tuned_jit(learn, products, static_argnums=3, donate_argnums=(0, 1))
