@@ -4,7 +4,7 @@ import numpy as np
 import probes
 import pytest
 from gymnasium import spaces
-from helpers import quick, train
+from helpers import QUICK, quick, train
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -126,6 +126,16 @@ def test_an_image_is_scaled_once_in_either_channel_order():
         for x, high in forms
     ]
     np.testing.assert_allclose(q[1:], [q[0]] * 2, atol=1e-6)
+
+
+@pytest.mark.parametrize("wrong", [-2, 3, 0.5])
+def test_a_symbol_outside_its_space_is_named_alone_and_in_a_batch(wrong):
+    space = spaces.MultiDiscrete([2, 4], start=[0, -1])
+    agent = dqnx.Learner(space, spaces.Discrete(2), **QUICK).agent
+    assert agent.act(np.array([[0, -1], [1, 2]], np.int8)).shape == (2,)
+    for seen in ([1, wrong], [[0, -1], [1, wrong]]):
+        with pytest.raises(dqnx.InputError, match=f"holds {wrong}, and its space says -1 to 2"):
+            agent.act(seen)
 
 
 class OldStep(probes.Probe):

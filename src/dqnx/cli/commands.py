@@ -1,6 +1,8 @@
 """Each command: a call into the library, and its result in words. Heavy imports wait until here."""
 
 import contextlib
+import functools
+import gc
 import json
 import re
 import shlex
@@ -14,12 +16,12 @@ from dqnx.settings import DECLARED, check_preset, parse_settings, read_config
 
 def train(env: str, out: str | None, **options: Any) -> None:
     """Train an agent, and keep the run in a folder."""
-    arguments = _training_arguments(options)
+    arguments, run_training = _training_arguments(options), _api("train")
     from dqnx.storage.folder import RunFolder
 
     folder = Path(out) if out else RunFolder.unused_path(env)
     try:
-        _print_run(dqnx.train(env, out=folder, **arguments))
+        _print_run(run_training(env, out=folder, **arguments))
     finally:
         if not out and not RunFolder(folder).holds_run():
             (folder / ".lock").unlink(missing_ok=True)
@@ -30,12 +32,12 @@ def train(env: str, out: str | None, **options: Any) -> None:
 
 def resume(**options: Any) -> None:
     """Go on after a stop or a crash, or extend a finished run."""
-    _print_run(dqnx.resume(**options))
+    _print_run(_api("resume")(**options))
 
 
 def evaluate(run: str, network: str | None, as_json: bool, **options: Any) -> None:
     """Score an agent's greedy play on fresh episodes."""
-    result = dqnx.evaluate(dqnx.load(run, network=network), **options)
+    result = _api("evaluate")(_api("load")(run, network=network), **options)
     if as_json:
         lists = {"returns": result.returns.tolist(), "lengths": result.lengths.tolist()}
         print(json.dumps({"mean": result.mean, "std": result.std, "capped": result.capped} | lists))
@@ -48,18 +50,18 @@ def evaluate(run: str, network: str | None, as_json: bool, **options: Any) -> No
 
 def play(run: str, network: str | None, **options: Any) -> None:
     """Record the agent playing, with its Q-values beside the picture."""
-    returns = dqnx.play(dqnx.load(run, network=network), **options)
+    returns = _api("play")(_api("load")(run, network=network), **options)
     print(f"Wrote {options['video']}. Return: {', '.join(f'{value:.6g}' for value in returns)}")
 
 
 def report(folders: list[str], out: str) -> None:
     """Write one HTML page with curves, comparison and diagnosis."""
-    print(dqnx.report(*folders, out=out))
+    print(_api("report")(*folders, out=out))
 
 
 def export(run: str, network: str | None, file: str) -> None:
     """Write an agent as an ONNX model, to deploy without JAX."""
-    print(dqnx.export(dqnx.load(run, network=network), file))
+    print(_api("export")(_api("load")(run, network=network), file))
 
 
 def sweep(envs: list[str], vary: list[str], **options: Any) -> int:
@@ -71,14 +73,15 @@ def sweep(envs: list[str], vary: list[str], **options: Any) -> int:
             raise InputError(f"--vary takes NAME=A,B once for each name, not {word!r}.")
         # A comma inside brackets belongs to one value, as in net_arch=[64,64],[128].
         grid[name] = re.findall(r"(?:\[.*?\]+|\{.*?\}+|[^,])+", values)
-    result = dqnx.sweep(envs, vary=grid, **_training_arguments(options))
+    arguments = _training_arguments(options)
+    result = _api("sweep")(envs, vary=grid, **arguments)
     print(result)
     return int(bool(result.failures))
 
 
 def tune(env: str, **options: Any) -> None:
     """Search for settings, and check the winner against the default."""
-    print(dqnx.tune(env, **_training_arguments(options)))
+    print(_api("tune")(env, **_training_arguments(options)))
 
 
 def lesson(name: str | None, out: str, as_json: bool) -> None:
@@ -92,6 +95,18 @@ def lesson(name: str | None, out: str, as_json: bool) -> None:
         return
     result = lessons.run(name, out)
     print(result.to_json() if as_json else result)
+
+
+@functools.cache
+def _api(name: str) -> Any:
+    """Loading JAX makes many objects that live as long as the process. Keeping the garbage
+    collector off them, now and at exit, saves a fifth of a short command's time."""
+    gc.disable()
+    try:
+        return getattr(dqnx, name)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _training_arguments(options: dict[str, Any]) -> dict[str, Any]:
