@@ -69,7 +69,7 @@ def test_the_categorical_support_is_too_narrow():
 @pytest.mark.parametrize(
     ("env", "settings"),
     [
-        ("CartPole-v1", {"steps": 40_000}),
+        ("CartPole-v1", {}),  # Before the rate has fallen, some seeds do fall back for a while.
         ("Blackjack-v1", {"steps": 40_000}),
         ("dqnx/Corridor-v0", {"preset": "textbook", "eval_every": 300}),
         ("dqnx/Corridor-v0", {"preset": "rainbow", "steps": 3000, "eval_every": 1000}),

@@ -114,6 +114,16 @@ def test_schedules():
         assert schedules.epsilon(textbook, 0, episode) == pytest.approx(expected)
 
 
+def test_n_steps_falls_to_its_floor_unless_a_length_is_given():
+    def lengths(**given):
+        s = resolve(Task("pixels"), None, given)
+        return [schedules.n_steps(s, step) for step in (0, 119_999, 120_000, 360_000, 10**9)]
+
+    assert lengths() == [5, 5, 4, 2, 2]
+    assert lengths(n_steps=3) == [3] * 5
+    assert lengths(n_steps=1, n_steps_period=10) == [1] * 5
+
+
 def test_epsilon_greedy_shares_under_a_mask():
     keys = jax.random.split(jax.random.key(0), 20_000)
     actions = jax.vmap(lambda key: epsilon_greedy(array(-np.inf, 1, 2, 0), 0.3, key))(keys)

@@ -71,8 +71,9 @@ def window(steps, start, envs, gamma, n, stop_flags):
     end_chance=st.sampled_from([0.0, 0.2, 1.0]),
     tight=st.booleans(),
     stop_flags=st.sampled_from([FIRST, FIRST | EXPLORED]),
+    spare=st.integers(0, 2),
 )
-def test_replay_is_a_plain_list(size, envs, chunk, stack, n, end_chance, tight, stop_flags):
+def test_replay_is_a_plain_list(size, envs, chunk, stack, n, end_chance, tight, stop_flags, spare):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(ring_module, "ROOMY_BYTES", 0 if tight else 1 << 30)
         ring = Ring(size * 4 if tight else size, envs, chunk, stack, 1, WORD)
@@ -84,7 +85,7 @@ def test_replay_is_a_plain_list(size, envs, chunk, stack, n, end_chance, tight, 
         def store(replay, priorities, chunk):
             after = ring.store(replay, chunk)
             held = jnp.minimum(after.oldest + jnp.arange(ring.size), after.step_count - 1)
-            batch = ring.read(after, held, 0.5, n, stop_flags)
+            batch = ring.read(after, held, 0.5, n + spare, stop_flags, jnp.array(n))
             return after, sampler.admit(priorities, after, replay.oldest), batch
 
         while len(steps) < 2.5 * ring.size:

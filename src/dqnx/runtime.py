@@ -41,8 +41,6 @@ def tuned_jit(function: Callable, products: int | None = None, **arguments: Any)
     # XLA's default order of kernels hands small ones from core to core, which outlasts their work.
     options = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
     options |= {} if products is None else _kernel_options(products)
-    import os
-    options |= eval(os.environ.get("O","{}"))
     usable = jax.default_backend() == "cpu" and _accepts(*options.items())
     return jax.jit(function, compiler_options=options if usable else None, **arguments)
 

@@ -171,7 +171,8 @@ class Algorithm:
         beta = schedules.priority_beta(s, step)
         starts, weights = self.sampler.draw(state.sampler, replay, key, shape, beta)
         stop_flags = FIRST | EXPLORED if s.n_steps_greedy else FIRST
-        batch = self.ring.read(replay, starts.ravel(), s.gamma, s.n_steps, stop_flags)
+        limit = schedules.n_steps(s, step)
+        batch = self.ring.read(replay, starts.ravel(), s.gamma, s.n_steps, stop_flags, limit)
 
         target = policy._replace(weights=state.target or policy.weights)
         label_key, descent_key = jax.random.split(jax.random.fold_in(key, 1))

@@ -25,6 +25,14 @@ def learning_rate(s: Settings, steps: Any) -> Any:
     return s.learning_rate * linear_schedule(1.0, floor, s.learning_rate_steps, steps)
 
 
+def n_steps(s: Settings, steps: Any) -> Any:
+    if not s.n_steps_period:
+        return s.n_steps
+    floor = min(s.n_steps_floor, s.n_steps)
+    above = s.n_steps - floor - steps // s.n_steps_period
+    return floor + above * (above > 0)
+
+
 def priority_beta(s: Settings, steps: Any) -> Any:
     return linear_schedule(s.priority_beta, 1.0, s.priority_beta_steps, steps)
 

@@ -111,9 +111,10 @@ class Ring:
         gamma: float,
         n_steps: int,
         stop_flags: int = FIRST,
+        limit: Array | None = None,
     ) -> Batch:
         """Windows of up to `n_steps`. One ends early at a terminal step, at the newest step,
-        or before a step with one of `stop_flags`."""
+        before a step with one of `stop_flags`, or at `limit`, which may be traced."""
         record = last = replay.records[starts % self.size]
         reward, discount = record[:, -2].view(jnp.float32), jnp.full(len(starts), gamma)
         going = jnp.ones(len(starts), bool)
@@ -122,6 +123,7 @@ class Ring:
             following = replay.records[position % self.size]
             going &= (position < replay.step_count) & (last[:, -1] & TERMINAL == 0)
             going &= following[:, -1] & stop_flags == 0
+            going &= limit is None or ahead < limit
             reward += jnp.where(going, discount * following[:, -2].view(jnp.float32), 0)
             discount = jnp.where(going, discount * gamma, discount)
             last = jnp.where(going[:, None], following, last)

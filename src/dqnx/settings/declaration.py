@@ -75,6 +75,8 @@ class Settings:
     target_update_episodes: int | None = _learning(None, "The same period, in episodes.", 1)
     tau: float = _learning(1.0, "How far a target update moves (1: a copy).", 0, 1, positive=True)
     n_steps: int = _learning(1, "Rewards summed before bootstrapping.", 1, 1000)
+    n_steps_period: int = _learning(0, "n_steps falls by one each time this has passed (0: never).")
+    n_steps_floor: int = _learning(1, "Where that fall ends.", 1, 1000)
     n_steps_greedy: bool = _learning(False, "End those sums before an action that was not greedy.")
     max_grad_norm: float = _learning(10.0, "Clip the gradient to this norm (0: off).")
     optimizer: Literal["adam", "rmsprop", "sgd"] = _learning(

@@ -16,6 +16,11 @@ _SHARED: Values = {
     "held_actions": 0.25,
     "train_freq": 64,
 }
+_PRIORITIZED: Values = {
+    "prioritized": True,
+    "priority_alpha": 0.7,
+    "priority_beta_steps": 10_000_000,
+}
 
 DEFAULTS: dict[Kind, Values] = {
     "vector": _SHARED
@@ -38,14 +43,12 @@ DEFAULTS: dict[Kind, Values] = {
         "epsilon_end": 0.03,
     },
     "grid": _SHARED
+    | _PRIORITIZED
     | {
         "steps": 3_200_000,
         "num_envs": 128,
         "conv_arch": ((16, 3, 1),),
         "net_arch": (128,),
-        "prioritized": True,
-        "priority_alpha": 0.7,
-        "priority_beta_steps": 10_000_000,
         "n_steps": 5,
         "n_steps_greedy": True,
         "learning_rate": 1e-3,
@@ -68,6 +71,7 @@ DEFAULTS: dict[Kind, Values] = {
         "checkpoint_every": 500_000,
     },
     "pixels": _SHARED
+    | _PRIORITIZED
     | {
         "steps": 1_000_000,
         "num_envs": 16,
@@ -77,20 +81,22 @@ DEFAULTS: dict[Kind, Values] = {
         "conv_arch": ((16, 4, 4), (32, 4, 2), (32, 3, 1)),
         "net_arch": (256,),
         "head": "quantile",
-        "prioritized": True,
+        "gamma": 0.985,
         "n_steps": 5,
+        "n_steps_period": 120_000,
+        "n_steps_floor": 2,
         "learning_rate": 7e-4,
         "learning_rate_steps": 1_000_000,
         "batch_size": 64,
-        "gradient_steps": 4,
+        "gradient_steps": 5,
         "buffer_size": 200_000,
         "learning_starts": 512,
         "target_update_interval": 64,
-        "tau": 0.05,
+        "tau": 0.04,
         "epsilon_steps": 30_000,
         "epsilon_end": 0.01,
         "held_actions": 0.02,
-        "eval_every": 50_000,
+        "eval_every": 100_000,
         "eval_episodes": 4,
         "log_every": 10_000,
     },
@@ -106,7 +112,10 @@ _RAINBOW: Values = {
     "noisy": True,
     "prioritized": True,
     "head": "categorical",
+    "priority_alpha": 0.5,
+    "gamma": 0.99,
     "n_steps": 3,
+    "n_steps_period": 0,
     "n_steps_greedy": False,
     "munchausen": False,
     "epsilon_start": 0.0,

@@ -54,6 +54,8 @@ def resolve(task: Task, preset: str | None, given: Mapping[str, Any]) -> Setting
     if "target_update_interval" in given and "tau" not in given:
         # A preset's tau suits only its own period, and whoever names a period expects copies.
         values["tau"] = 1.0
+    if "n_steps" in given and "n_steps_period" not in given:
+        values["n_steps_period"] = 0  # Likewise, whoever names a length expects it to stay.
     settings = Settings(**values)
     _check(settings, task)
     return settings
