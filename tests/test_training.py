@@ -150,6 +150,22 @@ def test_a_lucky_evaluation_does_not_meet_the_target():
     assert quick(probes.Coin, eval_every=100, target_return=3).stopped_by == "target_return"
 
 
+def test_evaluations_come_sooner_near_the_target():
+    class Rising(probes.Probe):
+        count = 0
+
+        def move(self, action):
+            self.count += 1
+            return probes.ZERO, float(self.count > 1000), True, False, {}
+
+    def evaluated(**settings):
+        log = quick(Rising, steps=2000, eval_every=800, log_every=100, **settings).metrics
+        return log["step"][np.isfinite(log["eval_return"])].tolist()
+
+    assert evaluated() == evaluated(target_return=2.1) == [800, 1600, 2000]
+    assert evaluated(target_return=1.9) == [800, 1100, 1300, 1500, 1600, 1800, 2000]
+
+
 def test_evaluation_does_not_favour_short_episodes():
     class Uneven(probes.Probe):
         made = 0

@@ -9,7 +9,8 @@ import jax
 import platformdirs
 import psutil
 
-CACHE_BYTES = 1 << 30
+# JAX reads through the whole folder to store one entry, so a large cache slows every compilation.
+CACHE_BYTES = 32 << 20
 TINY_PRODUCTS = 300_000
 
 

@@ -59,7 +59,7 @@ class Dense(Layer):
 
     def drawn(self, key: Array | None) -> tuple[Array, Array]:
         """The weight and the bias, with noise if there is a key."""
-        if key is None or self.weight_spread is None:
+        if key is None or self.weight_spread is None or self.bias_spread is None:
             return self.weight, self.bias
 
         def draw(key: Array) -> Array:

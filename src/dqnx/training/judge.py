@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -16,6 +17,8 @@ RANDOM_EPISODES = 10
 # Fewer would often miss a policy's rare failures.
 CONFIRM_EPISODES, CONFIRM_STEPS = 100, 15_000
 FULL_MARGIN_EPISODES = 30
+# Once exploring is halfway to the target, a period has up to this many evaluations.
+EVALUATIONS_NEAR_TARGET = 4
 # A playoff takes at most this many evaluations of each agent, this share of the run's steps, and
 # this many steps.
 PLAYOFF_ROUNDS, PLAYOFF_SHARE, PLAYOFF_STEPS = 50, 0.1, 30_000
@@ -73,6 +76,24 @@ class Judge:
     def _play(self, agent: Agent, *stream: int | str) -> Evaluation:
         seed = derive_seed(self.settings.seed, "evaluation", *stream)
         return self.evaluator.greedy(agent, self.settings.eval_episodes, seed)
+
+
+def target_may_be_met(s: Settings, rows: list[Row], row: Row, waited: int) -> bool:
+    """Whether to evaluate at `row`, though only `waited` steps have passed since the last time."""
+    if s.target_return is None:
+        return False
+    if row.get("exploring_return", -math.inf) >= s.target_return:
+        return True
+    if not 0 < s.eval_every <= EVALUATIONS_NEAR_TARGET * waited:
+        return False
+    # Exploring returns trail the greedy score: they are from older policies, with random actions.
+    first, latest = _first_return(rows), _first_return(itertools.chain([row], reversed(rows)))
+    return latest > (first + s.target_return) / 2
+
+
+def _first_return(rows: Iterable[Row]) -> float:
+    returns = (row.get("exploring_return", math.nan) for row in rows)
+    return next(filter(math.isfinite, returns), math.nan)
 
 
 def _error(samples: np.ndarray) -> float:

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import math
 import signal
 import time
 from collections.abc import Callable
@@ -18,7 +17,7 @@ from dqnx.storage import metrics
 from dqnx.training import tally
 from dqnx.training.display import Display
 from dqnx.training.evaluation import Abandoned
-from dqnx.training.judge import Judge
+from dqnx.training.judge import Judge, target_may_be_met
 from dqnx.training.recorder import Recorder
 from dqnx.training.run import Progress, Reason, Run
 from dqnx.training.setup import Plan
@@ -122,8 +121,8 @@ class Loop:
         # Nothing is marked as done until the evaluation, which can be abandoned, is over.
         open_episodes = self._open_episodes.copy()
         row = tally.summarize(bytes(self.driver.events), open_episodes)
-        if s.target_return is not None and not self._env_is_busy():
-            evaluate |= row.get("exploring_return", -math.inf) >= s.target_return
+        if not self._env_is_busy():
+            evaluate |= target_may_be_met(s, self.recorder.rows, row, core.steps - marks.evaluated)
         new_best = False
         if evaluate:
             evaluated, new_best = self._evaluate(spent)
