@@ -17,6 +17,7 @@ MIXED = spaces.Dict(
     place=spaces.Discrete(4, start=-1),
     more=spaces.Tuple([spaces.MultiDiscrete([2, 3]), spaces.MultiBinary(2), VECTOR]),
 )
+PHOTO = spaces.Box(0, 255, (32, 40, 3), np.uint8)
 SCALED = {"scale_observations": True, "scale_values": True, "normalize": True, "dueling": True}
 FADED = {"still_weight": 0.25}
 
@@ -33,6 +34,7 @@ def test_every_layer_has_an_emitter():
         (spaces.Discrete(5), SCALED | {"head": "quantile", "frame_stack": 2}),
         (VECTOR, SCALED | {"head": "implicit"}),
         (spaces.Box(0, 255, (84, 84), np.uint8), {"frame_stack": 4, "gradient_steps": 1}),
+        (PHOTO, SCALED | {"frame_stack": 2, "conv_arch": [[8, 4, 4]], "gradient_steps": 1}),
         (MIXED, SCALED | {"frame_stack": 2, "max_image_size": 16, "gradient_steps": 1} | FADED),
     ],
 )

@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import dqnx
@@ -172,6 +172,7 @@ def test_dense_gradients_match_autodiff(rows, outputs):
     kernel=st.integers(1, 8),
     stride=st.integers(1, 4),
 )
+@example(sides=(12, 14), kernel=4, stride=4)
 def test_fast_convolution_gradients_match_lax(sides, kernel, stride):
     generator = np.random.default_rng(0)
     images, weights = (generator.normal(size=s) for s in ((2, *sides, 3), (kernel, kernel, 3, 4)))

@@ -211,15 +211,16 @@ class Algorithm:
         if not self.has_target:
             return state
         due = schedules.target_updates(self.settings, step, state.episodes)
-        kept = (1 - self.settings.tau) ** (due - state.target_updates)
 
-        def move(_: Any, target: Any) -> Packed:
+        def move(round_: Any, target: Any) -> Packed:
+            # `round_` is 0, but without it XLA would scale the weights outside the loop, always.
+            kept = (1 - self.settings.tau) ** (due - state.target_updates + round_)
             return jax.tree.map(
                 lambda old, new: kept * old + (1 - kept) * new, target, policy.weights
             )
 
         if len(policy.weights) == 1:  # So small that moving by nothing is cheaper than asking.
-            target = move(None, state.target)
+            target = move(0, state.target)
         else:  # A loop of one round or none: unlike `cond`, it never copies what it leaves alone.
             rounds = jnp.minimum(due - state.target_updates, 1)
             target = jax.lax.fori_loop(0, rounds, move, state.target)

@@ -48,22 +48,30 @@ def by_patches(images: Images, kernel: Kernel, stride: int) -> Images:
 
 
 def _forward(images: Images, kernel: Kernel, stride: int) -> tuple[Images, tuple[Array, Kernel]]:
-    batch, height, width, channels = images.shape
     side = len(kernel)
-    rows, columns = (output_side(length, side, stride) for length in (height, width))
-    # One row of a patch is contiguous in memory, so each is gathered whole.
+    rows, columns = (output_side(length, side, stride) for length in images.shape[1:3])
+    if side == stride:  # Patches that do not overlap only reorder the image.
+        patches = images.reshape(len(images), rows, side, columns, side, -1).swapaxes(2, 3)
+    else:  # Fused with the gather, each patch would do its own padding and ReLU.
+        patches = computed_once(lambda x: _gather(x, rows, columns, side, stride), images)
+    patches = patches.reshape(len(images) * rows * columns, -1)
+    outputs = patches @ kernel.reshape(-1, kernel.shape[-1])
+    return outputs.reshape(len(images), rows, columns, -1), (patches, kernel)
+
+
+def _gather(images: Images, rows: int, columns: int, side: int, stride: int) -> Array:
+    """One row of a patch is contiguous in memory, so each is gathered whole."""
+    batch, height, width, channels = images.shape
     row, column, line = np.indices((rows, columns, side), np.int32)
     within = ((row * stride + line) * width + column * stride).ravel() * channels
     starts = within + jnp.arange(batch)[:, None] * (height * width * channels)
-    patches = lax.gather(
-        computed_once(jnp.ravel, images),  # else each patch does its own padding and ReLU
+    return lax.gather(
+        images.ravel(),
         starts.reshape(-1, 1),
         lax.GatherDimensionNumbers((1,), (), (0,)),
         (side * channels,),
         mode="promise_in_bounds",
     ).reshape(batch * rows * columns, -1)
-    outputs = patches @ kernel.reshape(-1, kernel.shape[-1])
-    return outputs.reshape(batch, rows, columns, -1), (patches, kernel)
 
 
 def _backward(stride: int, saved: tuple[Array, Kernel], gradient: Images) -> tuple[Images, Kernel]:

@@ -15,7 +15,7 @@ from dqnx.fusion import computed_once
 from dqnx.keys import INIT, stream_key
 from dqnx.learning import scaling as scale
 from dqnx.learning.heads import head_of
-from dqnx.learning.network import Inputs, QNetwork, Shapes, TorsoMaker
+from dqnx.learning.network import Inputs, QNetwork, Shapes, TorsoMaker, tile_side
 from dqnx.learning.packing import Packed, Packing
 from dqnx.runtime import prepare_jax, tuned_jit
 from dqnx.settings import Settings
@@ -90,8 +90,8 @@ class Model:
                 x = x if x.shape[-1] == 1 else x[..., owner]
                 vector.append((x == value).astype(jnp.float32))
             elif field.name != "mask":
-                # Fused into the gathering of patches, this would be ten times slower.
-                inputs[field.name] = computed_once(_image_input, x, moments, field.parts[0].peak)
+                tile = 1 if self.make_torso else tile_side(self.settings.conv_arch, field.shape)
+                inputs[field.name] = _image_input(x, moments, field.parts[0].peak, tile)
         if vector:
             inputs["vector"] = jnp.concatenate(vector, axis=-1).reshape(len(stacks), -1)
         return inputs
@@ -160,11 +160,23 @@ def _input_shapes(layout: Layout, stack: int) -> Shapes:
     return shapes | ({"vector": (width * stack,)} if width else {})
 
 
-def _image_input(stack: Array, moments: scale.Moments | None, peak: float) -> Array:
-    # Bytes are cheaper to reorder than floats; the barrier keeps the two steps in that order.
-    x = jax.lax.optimization_barrier(jnp.moveaxis(stack, 1, 3))
-    if moments is None:
-        x = x / peak
-    else:
-        x = scale.standardize(moments._replace(mean=moments.mean[:, :, None]), x)
-    return x.reshape(*x.shape[:3], -1)
+def _image_input(stack: Array, moments: scale.Moments | None, peak: float, tile: int) -> Array:
+    """Computed tile by tile: XLA cancels the last reordering against the first convolution's."""
+    batch, frames, height, width, channels = stack.shape
+    grid = (height // tile, width // tile)
+
+    def tiled(x: Array) -> Array:
+        x = x.reshape(len(x), frames, grid[0], tile, grid[1], tile, channels)
+        x = x.transpose(0, 2, 4, 3, 5, 1, 6).reshape(len(x), *grid, -1)
+        # Bytes are cheaper to reorder than floats; the barrier keeps the two steps in that order.
+        return jax.lax.optimization_barrier(x)
+
+    def scaled(stack: Array, moments: scale.Moments | None) -> Array:
+        if moments is None:
+            return tiled(stack) / peak
+        mean = tiled(jnp.broadcast_to(moments.mean, (1, *stack.shape[1:])))
+        return scale.standardize(moments._replace(mean=mean), tiled(stack))
+
+    # Fused with reading replay and with making patches, this would be ten times slower.
+    x = computed_once(scaled, stack, moments)
+    return x.reshape(batch, *grid, tile, tile, -1).swapaxes(2, 3).reshape(batch, height, width, -1)

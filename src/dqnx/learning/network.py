@@ -152,6 +152,14 @@ def fit_convolutions(
     return layers
 
 
+def tile_side(layers: tuple[tuple[int, int, int], ...], shape: tuple[int, ...]) -> int:
+    """The first convolution's side if it cuts the image into whole tiles, or else 1."""
+    for _, side, stride in fit_convolutions(layers, min(shape[:2]))[:1]:
+        if side == stride and shape[0] % side == shape[1] % side == 0:
+            return side
+    return 1
+
+
 def _apply(layers: tuple[Layer, ...], x: Array, key: Array | None) -> Array:
     for index, layer in enumerate(layers):
         x = layer(x, None if key is None else jax.random.fold_in(key, index))
