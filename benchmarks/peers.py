@@ -95,14 +95,15 @@ def start(options):
     warm = median([first_step() for _ in range(4)][1:])
     print(f"The first step: after {cold:.2f} s with no cache, {warm:.2f} s the second time")
     print(f"--help: {median(command('--help')[0] for _ in range(5)):.2f} s")
-    own = ours(job="act", env=CARTPOLE, calls=20_000)["rate"]
     peer = sb3(
         job="act", library="stable_baselines3", env=CARTPOLE, settings={"steps": 1}, calls=5000
     )
-    print(
-        f"act: {1e6 / own:.0f} µs, SB3's predict {1e6 / peer['rate']:.0f} µs: "
-        f"{own / peer['rate']:.1f}x"
-    )
+    for preset in ("vanilla", "default"):
+        own = ours(job="act", env=CARTPOLE, preset=preset, calls=20_000)["rate"]
+        print(
+            f"act, {preset}: {1e6 / own:.0f} µs, SB3's predict {1e6 / peer['rate']:.0f} µs: "
+            f"{own / peer['rate']:.1f}x"
+        )
 
 
 def atari(options):

@@ -28,9 +28,9 @@ def rate(env, settings, warm_steps):
     }
 
 
-def act(env, calls):
+def act(env, preset, calls):
     game = dqnx.make_env(env)
-    agent = dqnx.Learner(game.observation_space, game.action_space, preset="vanilla").agent
+    agent = dqnx.Learner(game.observation_space, game.action_space, preset=preset).agent
     observation = np.zeros(game.observation_space.shape, game.observation_space.dtype)
     agent.act(observation)
     started = time.perf_counter()

@@ -11,6 +11,7 @@ from helpers import QUICK, quick, same_weights, stop_at, train
 
 import dqnx
 from dqnx.flags import ENDED, FIRST, TERMINAL
+from dqnx.settings import Task, resolve
 from dqnx.training import api, setup, stepper, tally
 
 SHORT = {"steps": 2000, "eval_every": 1000, "eval_episodes": 2, "log_every": 500}
@@ -59,6 +60,15 @@ def test_tau_moves_the_target_part_of_the_way():
     online, target = np.array(core.policy.weights[0]), np.array(core.training.target[0])
     driver.advance(48, 99, stop)
     np.testing.assert_allclose(core.training.target[0], 0.75 * target + 0.25 * online, atol=1e-6)
+
+
+def test_a_presets_period_takes_whole_rounds_of_the_envs():
+    def period(preset=None, **given):
+        return resolve(Task("vector"), preset, given).train_freq
+
+    assert [period(num_envs=count) for count in (1, 3, 8, 14, 17, 100)] == [64, 63, 64, 70, 64, 64]
+    assert period(num_envs=3, train_freq=64) == 64
+    assert period("vanilla", num_envs=3) == 4
 
 
 def make_plan(env="CartPole-v1", preset=None, **settings):

@@ -33,12 +33,12 @@ class HostQ:
         self._per_action = model.head.outputs
         self._names = [field.name for field in model.layout.fields]
         self._one_hot = one_hot_table(model.layout) if "symbols" in self._names else None
-        self._load_scaling(policy.scaling)
+        self._prepare(policy.scaling)
 
     def load(self, policy: Policy) -> None:
         for mine, theirs in zip(self._weights, policy.weights, strict=True):
             mine[...] = np.asarray(theirs)
-        self._load_scaling(policy.scaling)
+        self._prepare(policy.scaling)
 
     def __call__(self, stacks: bytes) -> np.ndarray:
         """[rows, actions], with −inf for masked actions."""
@@ -52,16 +52,11 @@ class HostQ:
             x = x.dot(weight)
             x += bias
             if self._normalize:
-                x /= np.sqrt(np.vecdot(x, x) / x.shape[1] + RMSNorm.epsilon)[:, None]
-            np.maximum(x, x * LeakyReLU.slope if self._normalize else _ZERO, out=x)
-        q = x.dot(self._output[0]) + self._output[1]
-        if self._per_action > 1:
-            q = q.reshape(len(q), -1, self._per_action).mean(-1)
-        if self._dueling:
-            advantages = q[:, 1:]
-            q = advantages + (q[:, 0] - np.add.reduce(advantages, 1) / advantages.shape[1])[:, None]
-        if self._unit is not None:
-            q *= self._unit
+                # A plain number takes fewer calls into NumPy.
+                power = float(np.vdot(x, x)) if len(x) == 1 else np.vecdot(x, x)[:, None]
+                x *= (power / x.shape[1] + RMSNorm.epsilon) ** -0.5
+            np.maximum(x, x * _SLOPE if self._normalize else _ZERO, out=x)
+        q = x.dot(self._to_q[0]) + self._to_q[1]
         if "mask" in fields:
             q[fields["mask"][self._stack - 1 :: self._stack] == 0] = -np.inf
         return q
@@ -78,10 +73,19 @@ class HostQ:
         assert x is not None
         return x if self._stack == 1 else x.reshape(len(x) // self._stack, -1)
 
-    def _load_scaling(self, source: scaling.Scaling) -> None:
+    def _prepare(self, source: scaling.Scaling) -> None:
         moments = source.inputs and jax.tree.map(np.array, source.inputs["numbers"])
         self._moments = moments and (moments.mean, scaling.inverse_spread(moments))
-        self._unit = None if source.unit is None else np.array(source.unit)
+        # The way from outputs to Q-values is linear, so the output layer can take it once.
+        self._to_q = [self._as_q(array, source) for array in self._output]
+
+    def _as_q(self, rows: np.ndarray, source: scaling.Scaling) -> np.ndarray:
+        if self._per_action > 1:
+            rows = rows.reshape(len(rows), -1, self._per_action).mean(-1)
+        if self._dueling:
+            value, advantages = rows[:, :1], rows[:, 1:]
+            rows = advantages + (value - advantages.sum(1, keepdims=True) / advantages.shape[1])
+        return rows if source.unit is None else rows * np.asarray(source.unit)
 
 
-_ZERO, _LIMIT = np.zeros((), np.float32), np.array(scaling.INPUT_LIMIT, np.float32)
+_ZERO, _SLOPE, _LIMIT = (np.array(x, np.float32) for x in (0, LeakyReLU.slope, scaling.INPUT_LIMIT))

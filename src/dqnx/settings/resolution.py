@@ -49,6 +49,10 @@ def resolve(task: Task, preset: str | None, given: Mapping[str, Any]) -> Setting
         values |= layer
     length = values["steps"] or Settings.steps or 0
     values |= {name: int(v * length) for name, v in values.items() if isinstance(v, Fraction)}
+    envs, period = values["num_envs"], values["train_freq"]
+    if "train_freq" not in given and period >= 4 * envs:
+        # Whole rounds of the envs make one call into JAX for a block, and not one for each round.
+        values["train_freq"] = round(period / envs) * envs
     if values["gradient_steps"] == -1:
         values["gradient_steps"] = values["train_freq"]
     if "target_update_interval" in given and "tau" not in given:
