@@ -199,4 +199,6 @@ def test_numpy_and_jax_give_the_same_q(space, switches, head, stack):
     masks = generator.random((4 * stack, 3)) < 0.7
     stacks = b"".join(layout.encode(space.sample(), mask) for mask in masks)
     expected = model.compiled_q(policy, model.as_stacks(stacks))
-    np.testing.assert_allclose(HostQ(model, policy)(stacks), expected, rtol=1e-3, atol=1e-4)
+    for rows in (1, 4):
+        found = HostQ(model, policy)(stacks[: len(stacks) * rows // 4])
+        np.testing.assert_allclose(found, expected[:rows], rtol=1e-3, atol=1e-4)
