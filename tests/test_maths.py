@@ -189,3 +189,17 @@ def test_fast_convolution_gradients_match_lax(sides, kernel, stride):
 
     for found, expected in zip(results(convolution.convolve), results(reference), strict=True):
         close(found, expected, atol=2e-3)
+
+
+def test_a_large_batch_is_convolved_like_a_small_one():
+    generator = np.random.default_rng(0)
+    images, kernel = (generator.normal(size=s) for s in ((32, 83, 84, 4), (8, 8, 4, 32)))
+    convolve = jax.jit(lambda images: convolution.convolve(images, kernel, 4))
+    close(convolve(images)[:1], convolve(images[:1]), atol=2e-3)
+
+
+@pytest.mark.parametrize("size", [5, 1_000_001, 1_600_000])
+def test_a_gradient_is_clipped_by_its_whole_length(size):
+    optimizer = optimizer_of(Settings(optimizer="sgd", max_grad_norm=1.0))
+    gradient = (jnp.full(size, 3 / size**0.5), jnp.array([4.0]))
+    close(optimizer.update(gradient, optimizer.init(gradient))[0][1], [0.8], rtol=1e-4)

@@ -18,6 +18,9 @@ from dqnx.fusion import computed_once
 Images = Float[Array, "batch height width channels"]
 Kernel = Float[Array, "side side inputs outputs"]
 
+# XLA's own convolution is the quicker one for wide layers whose patches outgrow the cache.
+CACHED_NUMBERS, WIDE_OUTPUTS = 1_200_000, 32
+
 
 def convolve(images: Images, kernel: Kernel, stride: int) -> Images:
     """Pads the far edges with zeros where the stride would leave pixels unseen."""
@@ -44,6 +47,11 @@ def by_lax(images: Images, kernel: Kernel, stride: int) -> Images:
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
 def by_patches(images: Images, kernel: Kernel, stride: int) -> Images:
+    """This body runs only where no gradient is wanted, and so no patches need be kept."""
+    side, _, _, outputs = kernel.shape
+    gathered = images.size * (side / stride) ** 2
+    if side > stride and gathered > CACHED_NUMBERS and outputs >= WIDE_OUTPUTS:
+        return by_lax(images, kernel, stride)
     return _forward(images, kernel, stride)[0]
 
 

@@ -77,7 +77,7 @@ class HostQ:
         moments = source.inputs and jax.tree.map(np.array, source.inputs["numbers"])
         self._moments = moments and (moments.mean, scaling.inverse_spread(moments))
         # The way from outputs to Q-values is linear, so the output layer can take it once.
-        self._to_q = [self._as_q(array, source) for array in self._output]
+        self._to_q = [self._as_q(np.asarray(array), source) for array in self._output]
 
     def _as_q(self, rows: np.ndarray, source: scaling.Scaling) -> np.ndarray:
         if self._per_action > 1:

@@ -1,5 +1,6 @@
 """The DQN update: label a batch with Bellman targets, then descend on the loss."""
 
+import math
 from typing import NamedTuple
 
 import jax
@@ -107,8 +108,14 @@ def optimizer_of(s: Settings) -> optax.GradientTransformation:
 
     def clip(gradient: Packed, _: object) -> Packed:
         # Optax's own clip divides every entry, in a pass of its own.
-        norm = jnp.sqrt(sum(jnp.vdot(part, part) for part in gradient))
+        norm = jnp.sqrt(sum(map(_squared_length, gradient)))
         factor = s.max_grad_norm / jnp.maximum(norm, s.max_grad_norm)
         return tuple(part * factor for part in gradient)
 
     return optax.chain(optax.stateless(clip) if s.max_grad_norm else optax.identity(), direction)
+
+
+def _squared_length(array: Array) -> Array:
+    # XLA stores all the squares before it sums them, so a large array is folded first.
+    folds = math.gcd(array.size, 16) if array.size > 1_000_000 else 1
+    return jnp.sum(sum(jnp.square(piece) for piece in jnp.split(array.ravel(), folds)))
