@@ -19,7 +19,7 @@ MIXED = spaces.Dict(
 )
 PHOTO = spaces.Box(0, 255, (32, 40, 3), np.uint8)
 SCALED = {"scale_observations": True, "scale_values": True, "normalize": True, "dueling": True}
-FADED = {"still_weight": 0.25}
+POOLED = {"still_weight": 0.25, "pool_lines": True}
 
 
 def test_every_layer_has_an_emitter():
@@ -35,7 +35,7 @@ def test_every_layer_has_an_emitter():
         (VECTOR, SCALED | {"head": "implicit"}),
         (spaces.Box(0, 255, (84, 84), np.uint8), {"frame_stack": 4, "gradient_steps": 1}),
         (PHOTO, SCALED | {"frame_stack": 2, "conv_arch": [[8, 4, 4]], "gradient_steps": 1}),
-        (MIXED, SCALED | {"frame_stack": 2, "max_image_size": 16, "gradient_steps": 1} | FADED),
+        (MIXED, SCALED | {"frame_stack": 2, "max_image_size": 16, "gradient_steps": 1} | POOLED),
     ],
 )
 def test_onnx_agrees_with_the_agent(space, settings, tmp_path):

@@ -8,6 +8,7 @@ from gymnasium import spaces
 from helpers import QUICK, quick, same_weights, train
 
 import dqnx
+from dqnx.learning.layers import LineMaxima
 
 HEADS = ["scalar", "categorical", "quantile", "implicit"]
 SWITCHES = ["double", "dueling", "noisy", "prioritized", "munchausen", "n_steps", "scale_values"]
@@ -52,6 +53,7 @@ class Everything(probes.Probe):
 @pytest.mark.parametrize("switches", COMBINATIONS, ids=str)
 def test_variants_combine_learn_and_resume_exactly(switches, tmp_path):
     settings = switches | {"steps": 1200, "conv_arch": [4, 4, 4], "learning_rate": 3e-3}
+    settings |= {"max_shift": 0.25, "pool_lines": True} if switches["double"] else {}
     whole = quick(Everything, **settings)
     assert dqnx.evaluate(whole.last, Everything, episodes=20).mean == 2
     quick(Everything, **settings | {"steps": 501}, out=tmp_path)
@@ -113,6 +115,22 @@ def test_still_weight_fades_what_stacked_frames_share(still_weight):
     found = q_values(frames, still_weight=still_weight)
     np.testing.assert_allclose(found, q_values(faded), atol=1e-6)
     assert np.abs(found - q_values(frames)).max() > 1e-4
+
+
+def test_line_maxima_keep_each_channels_rows_and_columns():
+    x = np.zeros((1, 2, 3, 2), np.float32)
+    x[0, 1, 0, 0], x[0, 1, 2, 0], x[0, 0, 1, 1] = 5, 3, 7
+    lines = [[0, 7], [5, 0], [5, 0], [0, 7], [3, 0]]
+    np.testing.assert_array_equal(LineMaxima()(x), np.reshape(lines, (1, -1)))
+
+
+@pytest.mark.parametrize(("init_range", "bound"), [(0, 0.5 / 4), (0.3, 0.3)])
+def test_conv_init_sizes_kernels_unless_init_range_is_given(init_range, bound):
+    settings = QUICK | {"conv_arch": [16, 4, 4], "conv_init": 0.5, "init_range": init_range}
+    learner = dqnx.Learner(spaces.Box(0, 255, (16, 16), np.uint8), spaces.Discrete(2), **settings)
+    conv = learner.agent.network.torso.branches["image0"][0]
+    assert 0.95 * bound < np.abs(conv.kernel).max() <= bound
+    assert not conv.bias.any()
 
 
 def test_rainbow_solves_cartpole():

@@ -68,12 +68,18 @@ def _rms_norm(g: Graph, layer: layers.RMSNorm, x: str, shape: Any) -> str:
     return g.op("Div", x, g.op("Sqrt", g.op("Add", power, layer.epsilon)))
 
 
+def _line_maxima(g: Graph, layer: layers.LineMaxima, x: str, shape: Any) -> str:
+    lines = g.op("Concat", *(g.op("ReduceMax", x, axes=[a], keepdims=0) for a in (3, 2)), axis=2)
+    return g.op("Flatten", g.op("Transpose", lines, perm=[0, 2, 1]))
+
+
 EMITTERS: dict[type, Callable[[Graph, Any, str, Any], str]] = {
     layers.Dense: _dense,
     layers.Conv: _conv,
     layers.RMSNorm: _rms_norm,
     layers.LeakyReLU: lambda g, layer, x, shape: g.op("LeakyRelu", x, alpha=layer.slope),
     layers.ReLU: lambda g, layer, x, shape: g.op("Relu", x),
+    layers.LineMaxima: _line_maxima,
     layers.Flatten: lambda g, _, x, shape: g.op("Flatten", g.op("Transpose", x, perm=[0, 2, 3, 1])),
 }
 

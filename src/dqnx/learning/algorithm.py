@@ -24,6 +24,7 @@ from dqnx.learning.exploration import (
 )
 from dqnx.learning.model import Model, Policy, Stacks
 from dqnx.learning.packing import Packed
+from dqnx.learning.shifting import draw_shifts
 from dqnx.replay.ring import Replay, Ring, Transitions
 from dqnx.replay.samplers import Prioritized, Uniform
 
@@ -188,6 +189,8 @@ class Algorithm:
         keys = (
             jax.random.split(descent_key, self.group) if s.noisy or s.head == "implicit" else None
         )
+        share = schedules.shifted_share(s, step)
+        shifts = draw_shifts(jax.random.fold_in(key, 2), self.group, share) if s.max_shift else None
 
         def descend(pair: tuple[Packed, Any], examples: update.Examples) -> tuple[Any, Any]:
             online = policy._replace(weights=pair[0])
@@ -197,7 +200,7 @@ class Algorithm:
         (online, optimizer), (losses, errors) = jax.lax.scan(
             descend,
             (policy.weights, state.optimizer),
-            update.Examples(stack, action, labels, weights, keys),
+            update.Examples(stack, action, labels, weights, keys, shifts),
         )
         sound = jnp.isfinite(losses.mean()) | (state.diverged_at > 0)
         return policy._replace(weights=online), state._replace(

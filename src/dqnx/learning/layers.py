@@ -124,6 +124,17 @@ class ReLU(Layer):
 
 
 @final
+class LineMaxima(Layer):
+    """Each channel's maximum along each row, then along each column.
+
+    That still says where a thing is, but what is learned at one place serves its whole line.
+    """
+
+    def __call__(self, x: Array, key: Array | None = None) -> Array:
+        return jnp.concatenate([x.max(2), x.max(1)], axis=1).reshape(len(x), -1)
+
+
+@final
 class Flatten(Layer):
     def __call__(self, x: Array, key: Array | None = None) -> Array:
         return x.reshape(len(x), -1)

@@ -17,6 +17,7 @@ from dqnx.learning import scaling as scale
 from dqnx.learning.heads import head_of
 from dqnx.learning.network import Inputs, QNetwork, Shapes, TorsoMaker, tile_side
 from dqnx.learning.packing import Packed, Packing
+from dqnx.learning.shifting import Shift, shifted
 from dqnx.runtime import prepare_jax, tuned_jit
 from dqnx.settings import Settings
 from dqnx.spaces import Layout
@@ -78,7 +79,7 @@ class Model:
     def network(self, weights: Packed) -> QNetwork:
         return eqx.combine(self.packing.unpack(weights), self._rest)
 
-    def inputs(self, scaling: scale.Scaling, stacks: Stacks) -> Inputs:
+    def inputs(self, scaling: scale.Scaling, stacks: Stacks, shift: Shift | None = None) -> Inputs:
         """What the torso sees. Stacked frames lie side by side, or as further channels."""
         decoded, inputs, vector = self.layout.decode(stacks), {}, []
         for field in self.layout.fields:
@@ -91,6 +92,8 @@ class Model:
                 vector.append((x == value).astype(jnp.float32))
             elif field.name != "mask":
                 tile = 1 if self.make_torso else tile_side(self.settings.conv_arch, field.shape)
+                if shift is not None:
+                    x, moments = shifted(x, moments, self.settings.max_shift, shift)
                 inputs[field.name] = _image_input(x, moments, field.parts[0].peak, tile)
         if vector:
             inputs["vector"] = jnp.concatenate(vector, axis=-1).reshape(len(stacks), -1)

@@ -11,7 +11,17 @@ from jaxtyping import Array, Float
 
 from dqnx.errors import InputError
 from dqnx.learning.convolution import output_side
-from dqnx.learning.layers import Conv, Dense, Flatten, Layer, LeakyReLU, ReLU, RMSNorm, draw_weights
+from dqnx.learning.layers import (
+    Conv,
+    Dense,
+    Flatten,
+    Layer,
+    LeakyReLU,
+    LineMaxima,
+    ReLU,
+    RMSNorm,
+    draw_weights,
+)
 from dqnx.settings import Settings
 
 # By name: "vector" [features], and "image0", "image1", ... [height, width, channels].
@@ -38,11 +48,13 @@ class Torso(eqx.Module):
             if name != "vector":
                 for channels, side, stride in fit_convolutions(s.conv_arch, min(shape[:2])):
                     kernel = (side, side, shape[2], channels)
-                    weights = draw_weights(kernel, s.init_range, next(keys))
+                    init_range = s.init_range or s.conv_init * math.prod(kernel[:-1]) ** -0.5
+                    weights = draw_weights(kernel, init_range, next(keys))
                     frames = 1 if branch else s.frame_stack
                     branch += Conv(*weights, stride, frames, s.still_weight), ReLU()
                     shape = (*(output_side(n, side, stride) for n in shape[:2]), channels)
-                branch.append(Flatten())
+                branch.append(LineMaxima() if s.pool_lines else Flatten())
+                shape = (shape[0] + shape[1], shape[2]) if s.pool_lines else shape
             self.branches[name] = tuple(branch)
             width += math.prod(shape)
         layers: list[Layer] = []

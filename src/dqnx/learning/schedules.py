@@ -37,6 +37,11 @@ def priority_beta(s: Settings, steps: Any) -> Any:
     return linear_schedule(s.priority_beta, 1.0, s.priority_beta_steps, steps)
 
 
+def shifted_share(s: Settings, steps: Any) -> Any:
+    since = steps - s.shift_starts
+    return linear_schedule(0.0, s.shifted_share, s.shift_starts, since * (since > 0))
+
+
 def target_updates(s: Settings, steps: Any, episodes: Any) -> Any:
     if s.target_update_episodes:
         return episodes // s.target_update_episodes

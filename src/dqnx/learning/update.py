@@ -12,6 +12,7 @@ from dqnx.errors import InputError
 from dqnx.learning import bellman
 from dqnx.learning.model import Model, Policy, Stacks
 from dqnx.learning.packing import Packed
+from dqnx.learning.shifting import Shift
 from dqnx.replay.ring import Batch
 from dqnx.settings import Settings
 
@@ -24,6 +25,7 @@ class Examples(NamedTuple):
     label: Float[Array, "batch outputs"]
     weight: Float[Array, " batch"] | None
     key: Array | None  # for noisy layers and drawn quantile levels
+    shift: Shift | None = None
 
 
 class Health(NamedTuple):
@@ -76,7 +78,7 @@ def descend(
     """One gradient step. Gives the new weights and state, the loss, and each step's error."""
     noise, levels = (None, None) if examples.key is None else jax.random.split(examples.key)
     fractions = model.head.fractions(levels)
-    inputs = model.inputs(online.scaling, examples.stack)
+    inputs = model.inputs(online.scaling, examples.stack, examples.shift)
 
     def mean_loss(weights: Packed) -> tuple[Array, Array]:
         outputs, _ = model.network(weights)(inputs, fractions, noise)

@@ -105,9 +105,15 @@ class Settings:
     conv_arch: tuple[tuple[int, int, int], ...] = _network(
         ((32, 8, 4), (64, 4, 2), (64, 3, 1)), "Channels, kernel and stride of each convolution.", 1
     )
+    pool_lines: bool = _network(
+        False, "Keep only the last convolution's maximum along each row and each column."
+    )
     normalize: bool = _network(False, "Dense layers use RMS normalization and a leaky ReLU.")
     init_range: float = _network(
         0.0, "Weights start uniform in ± this, biases at 0 (0: both in ±1/√inputs)."
+    )
+    conv_init: float = _network(
+        0.0, "Without init_range, kernels start in ± this/√inputs, biases at 0 (0: off)."
     )
     frame_stack: int = _network(1, "Observations that the agent sees at once.", 1, 256)
 
@@ -134,6 +140,11 @@ class Settings:
     still_weight: float = _pixels(
         1.0, "Weight of what stacked images share, against what moves between them.", 0, 1
     )
+    max_shift: float = _pixels(
+        0.0, "Learn from images moved at random by up to this share of their side.", 0, 0.25
+    )
+    shifted_share: float = _pixels(0.6, "Share of the updates whose images are moved.", 0, 1)
+    shift_starts: int = _pixels(0, "That share is 0 until this step, and full at twice it.")
     life_loss: bool = _pixels(False, "In Atari, a lost life ends the return that is learned.")
     idle_steps: int = _pixels(2500, "Cut an Atari game after this long unrewarded (0: never).")
 
@@ -160,5 +171,5 @@ TWINS = (
 MODEL_SETTINGS = (
     *("net_arch", "conv_arch", "normalize", "frame_stack", "dueling", "noisy", "head", "atoms"),
     *("v_min", "v_max", "quantiles", "scale_observations", "scale_values"),
-    *("max_image_size", "atari_size", "still_weight"),
+    *("max_image_size", "atari_size", "still_weight", "pool_lines"),
 )
