@@ -16,11 +16,7 @@ _SHARED: Values = {
     "held_actions": 0.25,
     "train_freq": 64,
 }
-_PRIORITIZED: Values = {
-    "prioritized": True,
-    "priority_alpha": 0.7,
-    "priority_beta_steps": 10_000_000,
-}
+_PRIORITIZED: Values = {"prioritized": True, "priority_beta_steps": 10_000_000}
 
 DEFAULTS: dict[Kind, Values] = {
     "vector": _SHARED
@@ -49,6 +45,7 @@ DEFAULTS: dict[Kind, Values] = {
         "num_envs": 128,
         "conv_arch": ((16, 3, 1),),
         "net_arch": (128,),
+        "priority_alpha": 0.7,
         "n_steps": 5,
         "n_steps_greedy": True,
         "learning_rate": 1e-3,
