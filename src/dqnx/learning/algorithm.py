@@ -19,6 +19,7 @@ from dqnx.learning.exploration import (
     ENOUGH_CLUES,
     Exploration,
     HeldActions,
+    blurred,
     count_clues,
     epsilon_greedy,
 )
@@ -60,6 +61,7 @@ class Algorithm:
             HeldActions(s.held_actions, s.epsilon_start) if s.held_actions else epsilon_greedy
         )
         self.exploration: Any = exploration or built_in
+        self.blurs = s.temperature > 0 and exploration is None
         self.optimizer = update.optimizer_of(s)
         # Steps are stored a chunk at a time, and a chunk ends wherever updates may fall due.
         chunk = 1 if s.train_freq % s.num_envs else s.train_freq // s.num_envs
@@ -111,10 +113,15 @@ class Algorithm:
         explore = self.exploration
         if policy.clues is not None:
             explore = dataclasses.replace(explore, searching=policy.clues[1] < ENOUGH_CLUES)
+        seen = q
+        if self.blurs:
+            unit = self.model.head.unit(policy.scaling)
+            temperature = unit * schedules.temperature(self.settings, steps)
+            seen = blurred(q, temperature, jax.random.fold_in(keys[0], 3))
         if memory is None:
-            actions = jax.vmap(explore)(q, epsilon, keys)
+            actions = jax.vmap(explore)(seen, epsilon, keys)
         else:
-            actions, memory = jax.vmap(explore)(q, epsilon, keys, memory)
+            actions, memory = jax.vmap(explore)(seen, epsilon, keys, memory)
         chosen = jnp.where(actions[:, None] == jnp.arange(q.shape[1]), q, -jnp.inf).max(-1)
         # A user's own exploration cannot break a mask either.
         actions = jnp.where(chosen > -jnp.inf, actions, q.argmax(-1)).astype(jnp.int32)

@@ -39,6 +39,14 @@ def takes_candidate(chance: Any, epsilon: Any, its_q: Any, best_q: Any) -> Any:
     return (chance < epsilon) | (its_q == best_q)
 
 
+def blurred(q: Array, temperature: Array, key: Array) -> Array:
+    """Values whose best is a draw from softmax(q / temperature): Boltzmann exploration.
+
+    Near ties are tried often, at little cost, where a small ε would hardly ever compare them.
+    """
+    return q + temperature * jax.random.gumbel(key, q.shape)
+
+
 @dataclasses.dataclass(frozen=True)
 class HeldActions:
     """ε-greedy that, in spells, repeats each random action for a heavy-tailed time.

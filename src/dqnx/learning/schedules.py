@@ -38,8 +38,16 @@ def priority_beta(s: Settings, steps: Any) -> Any:
 
 
 def shifted_share(s: Settings, steps: Any) -> Any:
-    since = steps - s.shift_starts
-    return linear_schedule(0.0, s.shifted_share, s.shift_starts, since * (since > 0))
+    return _late_rise(s.shifted_share, s.shift_starts, steps)
+
+
+def temperature(s: Settings, steps: Any) -> Any:
+    return _late_rise(s.temperature, s.temperature_starts, steps)
+
+
+def _late_rise(full: float, start: int, steps: Any) -> Any:
+    """0 until `start`, and `full` from twice that."""
+    return linear_schedule(0.0, full, start, (steps > start) * (steps - start))
 
 
 def target_updates(s: Settings, steps: Any, episodes: Any) -> Any:

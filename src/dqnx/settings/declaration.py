@@ -96,6 +96,10 @@ class Settings:
     held_actions: float = _exploring(
         0.0, "Share of the time in which random actions are held for many steps.", 0, 1
     )
+    temperature: float = _exploring(
+        0.0, "Draw actions from a softmax of Q at this temperature, in value units (0: the best)."
+    )
+    temperature_starts: int = _exploring(0, "It is 0 until this step, and full at twice it.")
 
     scale_observations: bool = _scaling(False, "Standardize inputs by running statistics.")
     scale_values: bool = _scaling(False, "Learn values in a unit that follows their size.")
@@ -143,7 +147,7 @@ class Settings:
     max_shift: float = _pixels(
         0.0, "Learn from images moved at random by up to this share of their side.", 0, 0.25
     )
-    shifted_share: float = _pixels(0.6, "Share of the updates whose images are moved.", 0, 1)
+    shifted_share: float = _pixels(0.3, "Share of the updates whose images are moved.", 0, 1)
     shift_starts: int = _pixels(0, "That share is 0 until this step, and full at twice it.")
     life_loss: bool = _pixels(False, "In Atari, a lost life ends the return that is learned.")
     idle_steps: int = _pixels(2500, "Cut an Atari game after this long unrewarded (0: never).")

@@ -76,7 +76,7 @@ DEFAULTS: dict[Kind, Values] = {
         "max_image_size": 96,
         "still_weight": 0.25,
         "max_shift": 0.04,
-        "shift_starts": 180_000,
+        "shift_starts": 350_000,
         "conv_arch": ((16, 4, 4), (32, 4, 2), (32, 3, 1)),
         "conv_init": 0.33,
         "pool_lines": True,
@@ -84,8 +84,9 @@ DEFAULTS: dict[Kind, Values] = {
         "head": "quantile",
         "quantiles": 16,
         "priority_alpha": 0.5,
+        "gamma": 0.985,
         "n_steps": 5,
-        "n_steps_period": 180_000,
+        "n_steps_period": 150_000,
         "n_steps_floor": 2,
         "learning_rate": 7e-4,
         "learning_rate_steps": 1_000_000,
@@ -98,6 +99,8 @@ DEFAULTS: dict[Kind, Values] = {
         "epsilon_steps": 30_000,
         "epsilon_end": 0.01,
         "held_actions": 0.02,
+        "temperature": 0.1,
+        "temperature_starts": 250_000,
         "eval_every": 100_000,
         "eval_episodes": 4,
         "log_every": 10_000,
@@ -123,6 +126,7 @@ _RAINBOW: Values = {
     "epsilon_start": 0.0,
     "epsilon_end": 0.0,
     "held_actions": 0.0,
+    "temperature": 0.0,
 }
 # A Fraction is that share of the run's steps.
 _VANILLA: Values = {"epsilon_steps": Fraction(1, 10)}

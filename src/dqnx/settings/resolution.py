@@ -60,6 +60,9 @@ def resolve(task: Task, preset: str | None, given: Mapping[str, Any]) -> Setting
         values["tau"] = 1.0
     if "n_steps" in given and "n_steps_period" not in given:
         values["n_steps_period"] = 0  # Likewise, whoever names a length expects it to stay.
+    unit_follows_values = values["scale_values"] and values["head"] != "categorical"
+    if "temperature" not in given and not unit_follows_values:
+        values["temperature"] = 0.0  # In another unit, a preset's own could drown every gap.
     settings = Settings(**values)
     _check(settings, task)
     return settings

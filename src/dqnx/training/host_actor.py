@@ -22,7 +22,8 @@ class HostActor:
     @staticmethod
     def suits(algorithm: Algorithm) -> bool:
         model, s = algorithm.model, algorithm.settings
-        plain = algorithm.exploration is epsilon_greedy and not (s.noisy or model.layout.masked)
+        varied = s.noisy or algorithm.blurs or model.layout.masked
+        plain = algorithm.exploration is epsilon_greedy and not varied
         return plain and host_q.suits(model, s.num_envs)
 
     def __init__(self, algorithm: Algorithm, seed: int, policy: Policy):
