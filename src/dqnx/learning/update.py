@@ -25,7 +25,7 @@ class Examples(NamedTuple):
     label: Float[Array, "batch outputs"]
     weight: Float[Array, " batch"] | None
     key: Array | None  # for noisy layers and drawn quantile levels
-    shift: Shift | None = None
+    shift: Shift | None
 
 
 class Health(NamedTuple):
