@@ -9,6 +9,15 @@ from dqnx.errors import InputError, nearest
 from dqnx.settings.declaration import TWINS, Settings
 from dqnx.settings.presets import ATARI, PRESETS, Kind
 
+# Whoever names a key expects it to act as named, so a preset's value of its companion is dropped.
+COMPANIONS = {
+    "target_update_interval": "tau",
+    "n_steps": "n_steps_period",
+    "temperature": "temperature_starts",
+    "max_shift": "shift_starts",
+    "shifted_share": "shift_starts",
+}
+
 
 @dataclasses.dataclass(frozen=True)
 class Task:
@@ -55,11 +64,9 @@ def resolve(task: Task, preset: str | None, given: Mapping[str, Any]) -> Setting
         values["train_freq"] = round(period / envs) * envs
     if values["gradient_steps"] == -1:
         values["gradient_steps"] = values["train_freq"]
-    if "target_update_interval" in given and "tau" not in given:
-        # A preset's tau suits only its own period, and whoever names a period expects copies.
-        values["tau"] = 1.0
-    if "n_steps" in given and "n_steps_period" not in given:
-        values["n_steps_period"] = 0  # Likewise, whoever names a length expects it to stay.
+    for name, companion in COMPANIONS.items():
+        if name in given and companion not in given:
+            values[companion] = getattr(Settings, companion)
     unit_follows_values = values["scale_values"] and values["head"] != "categorical"
     if "temperature" not in given and not unit_follows_values:
         values["temperature"] = 0.0  # In another unit, a preset's own could drown every gap.
