@@ -65,8 +65,8 @@ class Algorithm:
         self.optimizer = update.optimizer_of(s)
         # Steps are stored a chunk at a time, and a chunk ends wherever updates may fall due.
         chunk = 1 if s.train_freq % s.num_envs else s.train_freq // s.num_envs
-        layout = model.layout
-        self.ring = Ring(s.buffer_size, s.num_envs, chunk, s.frame_stack, layout.words, layout.word)
+        frame = (model.layout.words, model.layout.word)
+        self.ring = Ring(s.buffer_size, s.num_envs, chunk, s.frame_stack, *frame, s.buffer_share)
         self.sampler: Any = Prioritized(self.ring, s.priority_alpha) if s.prioritized else Uniform()
         self.has_target = s.target_update_interval != 0
         self.group = self._group_size()
@@ -242,7 +242,8 @@ class Algorithm:
         """Moves the value unit towards the labels' size, and leaves every Q as it was."""
         old = policy.scaling.unit
         assert old is not None
-        scaling = policy.scaling._replace(unit=scale.follow_targets(old, labels))
+        unit = scale.follow_targets(old, labels, self.settings.value_size)
+        scaling = policy.scaling._replace(unit=unit)
         factor = old / scale.unit_of(scaling)
 
         def rescale(weights: Packed) -> Packed:

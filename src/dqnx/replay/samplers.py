@@ -52,7 +52,7 @@ class Prioritized:
         ring, arrived = self.ring, self.ring.chunk * self.ring.num_envs
         steps = replay.step_count - 1 - jnp.arange(arrived)
         values = jnp.full(arrived, state.highest)
-        if ring.tight:
+        if ring.drops_early:
             lost = was_oldest + jnp.arange(ring.sweep + arrived)
             # Where fewer were lost, the spare entries name a new step, whose value wins.
             steps = jnp.concatenate([steps, jnp.where(lost < replay.oldest, lost, steps[0])])
