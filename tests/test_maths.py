@@ -105,12 +105,6 @@ def test_first_optimizer_step(optimizer, clip, direction):
     close(np.ravel(rule.update(gradient, rule.init(gradient))[0]), direction, rtol=1e-4)
 
 
-def test_weight_decay_is_neither_clipped_nor_scaled_by_adam():
-    rule = optimizer_of(Settings(weight_decay=0.1, max_grad_norm=1.0))
-    gradient, weights = (array(3), array(-4)), (array(50), array(20))
-    close(np.ravel(rule.update(gradient, rule.init(weights), weights)[0]), [6, 1], rtol=1e-4)
-
-
 def test_schedules():
     assert dqnx.linear_schedule(1.0, 0.1, 1_000_000, 250_000) == pytest.approx(0.775)
     assert dqnx.linear_schedule(1.0, 0.1, 1_000_000, 2_000_000) == 0.1

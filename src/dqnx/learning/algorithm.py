@@ -242,8 +242,7 @@ class Algorithm:
         """Moves the value unit towards the labels' size, and leaves every Q as it was."""
         old = policy.scaling.unit
         assert old is not None
-        unit = scale.follow_targets(old, labels, self.settings.value_size)
-        scaling = policy.scaling._replace(unit=unit)
+        scaling = policy.scaling._replace(unit=scale.follow_targets(old, labels))
         factor = old / scale.unit_of(scaling)
 
         def rescale(weights: Packed) -> Packed:

@@ -88,7 +88,7 @@ def descend(
         return (losses if examples.weight is None else losses * examples.weight).mean(), errors
 
     (loss, errors), gradient = jax.value_and_grad(mean_loss, has_aux=True)(online.weights)
-    direction, optimizer_state = optimizer.update(gradient, optimizer_state, online.weights)
+    direction, optimizer_state = optimizer.update(gradient, optimizer_state)
     weights = jax.tree.map(lambda w, d: w - rate * d, online.weights, direction)
     return weights, optimizer_state, loss, errors
 
@@ -114,11 +114,7 @@ def optimizer_of(s: Settings) -> optax.GradientTransformation:
         factor = s.max_grad_norm / jnp.maximum(norm, s.max_grad_norm)
         return tuple(part * factor for part in gradient)
 
-    return optax.chain(
-        optax.stateless(clip) if s.max_grad_norm else optax.identity(),
-        direction,
-        optax.add_decayed_weights(s.weight_decay) if s.weight_decay else optax.identity(),
-    )
+    return optax.chain(optax.stateless(clip) if s.max_grad_norm else optax.identity(), direction)
 
 
 def _squared_length(array: Array) -> Array:

@@ -82,7 +82,6 @@ class Settings:
     n_steps_floor: int = _learning(1, "Where that fall ends.", 1, 1000)
     n_steps_greedy: bool = _learning(False, "End those sums before an action that was not greedy.")
     max_grad_norm: float = _learning(10.0, "Clip the gradient to this norm (0: off).")
-    weight_decay: float = _learning(0.0, "An update shrinks weights by this times the rate.", 0, 10)
     optimizer: Literal["adam", "rmsprop", "sgd"] = _learning(
         "adam", "rmsprop is the centred form of Mnih et al. 2015."
     )
@@ -107,9 +106,6 @@ class Settings:
 
     scale_observations: bool = _scaling(False, "Standardize inputs by running statistics.")
     scale_values: bool = _scaling(False, "Learn values in a unit that follows their size.")
-    value_size: float = _scaling(
-        10.0, "The root mean square of the targets, in that unit.", 0.01, 1000
-    )
     clip_rewards: bool = _scaling(False, "Learn from rewards clipped to [-1, 1].")
 
     net_arch: tuple[int, ...] = _network((64, 64), "Widths of the dense layers.", 1)
