@@ -62,7 +62,6 @@ def test_the_default_temperature_needs_a_unit_that_follows_the_values(given):
         ({"temperature": 0.2}, "temperature_starts", 0),
         ({"max_shift": 0.1}, "shift_starts", 0),
         ({"shifted_share": 0.5}, "shift_starts", 0),
-        ({"buffer_size": 50_000}, "buffer_share", 1),
         ({"n_steps": 4}, "n_steps_period", 0),
         ({"target_update_interval": 500}, "tau", 1),
     ],

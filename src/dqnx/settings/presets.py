@@ -93,7 +93,6 @@ DEFAULTS: dict[Kind, Values] = {
         "batch_size": 64,
         "gradient_steps": 4,
         "buffer_size": 200_000,
-        "buffer_share": 0.3,
         "learning_starts": 512,
         "target_update_interval": 64,
         "tau": 0.05,

@@ -12,7 +12,6 @@ from dqnx.settings.presets import ATARI, PRESETS, Kind
 # Whoever names a key expects it to act as named, so a preset's value of its companion is dropped.
 COMPANIONS = {
     "target_update_interval": "tau",
-    "buffer_size": "buffer_share",
     "n_steps": "n_steps_period",
     "temperature": "temperature_starts",
     "max_shift": "shift_starts",
