@@ -117,7 +117,8 @@ def test_schedules():
 def test_n_steps_falls_to_its_floor_unless_a_length_is_given():
     def lengths(**given):
         s = resolve(Task("pixels"), None, given)
-        return [schedules.n_steps(s, step) for step in (0, 149_999, 150_000, 450_000, 10**9)]
+        period = s.n_steps_period
+        return [schedules.n_steps(s, step) for step in (0, period - 1, period, 3 * period, 10**9)]
 
     assert lengths() == [5, 5, 4, 2, 2]
     assert lengths(n_steps=3) == [3] * 5

@@ -72,14 +72,14 @@ def window(steps, start, envs, gamma, n, stop_flags):
     tight=st.booleans(),
     stop_flags=st.sampled_from([FIRST, FIRST | EXPLORED]),
     spare=st.integers(0, 2),
-    share=st.sampled_from([1.0, 0.0, 0.5]),
+    forget=st.sampled_from([0, 7, 30, 1000]),
 )
 def test_replay_is_a_plain_list(
-    size, envs, chunk, stack, n, end_chance, tight, stop_flags, spare, share
+    size, envs, chunk, stack, n, end_chance, tight, stop_flags, spare, forget
 ):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(ring_module, "ROOMY_BYTES", 0 if tight else 1 << 30)
-        ring = Ring(size * 4 if tight else size, envs, chunk, stack, 1, WORD, share)
+        ring = Ring(size * 4 if tight else size, envs, chunk, stack, 1, WORD, forget)
         sampler = Prioritized(ring, 1.0)
         rows, steps = stream(np.random.default_rng(size), envs, stack, end_chance), []
         replay, priorities = ring.empty(), sampler.empty()
@@ -96,7 +96,7 @@ def test_replay_is_a_plain_list(
             steps += [step for row in new for step in row]
             replay, priorities, batch = store(replay, priorities, as_chunk(new))
             held = range(int(replay.oldest), len(steps))
-            wanted = max(int(share * len(steps)), ring.size // 5, envs * chunk)
+            wanted = max(len(steps) - forget, len(steps) // 3, ring.size // 5, envs * chunk)
             wanted = min(wanted, len(steps), ring.size)
             assert min(wanted, ring.size // 2 if tight else wanted) <= len(held) <= wanted
             batch = batch._replace(stack=batch.stack[..., 0], next_stack=batch.next_stack[..., 0])

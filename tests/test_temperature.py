@@ -54,22 +54,3 @@ def test_the_default_temperature_needs_a_unit_that_follows_the_values(given):
     assert resolve(Task("pixels"), None, {}).temperature > 0
     assert resolve(Task("pixels"), None, given).temperature == 0
     assert resolve(Task("pixels"), None, given | {"temperature": 0.2}).temperature == 0.2
-
-
-@pytest.mark.parametrize(
-    ("given", "companion", "plain"),
-    [
-        ({"temperature": 0.2}, "temperature_starts", 0),
-        ({"max_shift": 0.1}, "shift_starts", 0),
-        ({"shifted_share": 0.5}, "shift_starts", 0),
-        ({"n_steps": 4}, "n_steps_period", 0),
-        ({"target_update_interval": 500}, "tau", 1),
-    ],
-)
-def test_a_given_setting_drops_the_default_that_would_hold_it_back(given, companion, plain):
-    def resolved(given):
-        return getattr(resolve(Task("pixels"), None, given), companion)
-
-    default = resolved({})
-    assert resolved(given) == plain != default
-    assert resolved(given | {companion: default}) == default

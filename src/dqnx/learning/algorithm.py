@@ -66,7 +66,7 @@ class Algorithm:
         # Steps are stored a chunk at a time, and a chunk ends wherever updates may fall due.
         chunk = 1 if s.train_freq % s.num_envs else s.train_freq // s.num_envs
         frame = (model.layout.words, model.layout.word)
-        self.ring = Ring(s.buffer_size, s.num_envs, chunk, s.frame_stack, *frame, s.buffer_share)
+        self.ring = Ring(s.buffer_size, s.num_envs, chunk, s.frame_stack, *frame, s.forget_first)
         self.sampler: Any = Prioritized(self.ring, s.priority_alpha) if s.prioritized else Uniform()
         self.has_target = s.target_update_interval != 0
         self.group = self._group_size()

@@ -52,7 +52,7 @@ class Ring:
     stack: int
     words: int
     word: np.dtype
-    share: float = 1.0  # of the steps so far that is kept, once the ring is a fifth full
+    forget_first: int = 0  # steps that go before the ring is full
 
     @property
     def sweep(self) -> int:
@@ -74,7 +74,7 @@ class Ring:
     @property
     def drops_early(self) -> bool:
         """Whether a step can go before another takes its slot."""
-        return self.tight or self.share < 1
+        return self.tight or self.forget_first > 0
 
     def empty(self) -> Replay:
         zero = jnp.zeros((), jnp.int32)
@@ -102,19 +102,16 @@ class Ring:
         records = replay.records.at[slots].set(new.reshape(first.size, -1))
 
         frame_count, step_count = written[-1, -1], replay.step_count + first.size
-        oldest = jnp.maximum(replay.oldest, step_count - self._capacity(step_count))
+        oldest = jnp.maximum(replay.oldest, step_count - self.size)
+        if self.forget_first:
+            kept = jnp.maximum(step_count // 3, max(self.size // 5, first.size))
+            oldest = jnp.maximum(oldest, jnp.minimum(step_count - kept, self.forget_first))
         if self.tight:
             suspects = oldest + jnp.arange(self.sweep)
             lost = records[suspects % self.size, 0] < frame_count - self.frame_slots
             oldest = jnp.where(lost & (suspects < step_count), suspects + 1, oldest).max()
         stacks = new[-1, :, 1 : self.stack + 1]
         return Replay(frames, records, stacks, frame_count, step_count, oldest)
-
-    def _capacity(self, step_count: Array) -> Array | int:
-        if self.share == 1:
-            return self.size
-        least = max(self.size // 5, self.chunk * self.num_envs)
-        return jnp.clip((self.share * step_count).astype(jnp.int32), least, self.size)
 
     def read(
         self,

@@ -66,9 +66,7 @@ class Settings:
     )
     batch_size: int = _learning(32, "Transitions in one update.", 1, 1 << 20)
     buffer_size: int = _learning(1_000_000, "Transitions that replay holds.", 1)
-    buffer_share: float = _learning(
-        1.0, "It drops all but this share of the steps so far, once a fifth full.", 0, 1
-    )
+    forget_first: int = _learning(0, "This many of the first transitions leave replay early.")
     learning_starts: int = _learning(100, "Transitions collected before the first update.")
     train_freq: int = _learning(4, "Period of blocks of updates.", 1, 1 << 24)
     gradient_steps: int = _learning(1, "Updates in a block (-1: train_freq).", -1, 1 << 24)

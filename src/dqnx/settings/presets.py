@@ -93,6 +93,7 @@ DEFAULTS: dict[Kind, Values] = {
         "batch_size": 64,
         "gradient_steps": 4,
         "buffer_size": 200_000,
+        "forget_first": 140_000,
         "learning_starts": 512,
         "target_update_interval": 64,
         "tau": 0.05,
