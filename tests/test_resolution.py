@@ -10,6 +10,8 @@ from dqnx.settings import Task, resolve
         ({"max_shift": 0.1}, "shift_starts", 0),
         ({"shifted_share": 0.5}, "shift_starts", 0),
         ({"buffer_size": 50_000}, "forget_first", 0),
+        ({"eval_every": 5000}, "eval_share", 0),
+        ({"eval_episodes": 30}, "eval_share", 0),
         ({"n_steps": 4}, "n_steps_period", 0),
         ({"target_update_interval": 500}, "tau", 1),
     ],

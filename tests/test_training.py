@@ -160,6 +160,19 @@ def test_a_lucky_evaluation_does_not_meet_the_target():
     assert quick(probes.Coin, eval_every=100, target_return=3).stopped_by == "target_return"
 
 
+def test_long_evaluations_are_skipped_to_keep_to_their_share(tmp_path):
+    def evaluated(run):
+        return run.metrics["step"][np.isfinite(run.metrics["eval_return"])].tolist()
+
+    # Each evaluation plays 10 episodes of 5 steps, which 250 steps of training pay for.
+    settings = {"steps": 1000, "eval_every": 100, "eval_share": 0.2, "log_every": 100}
+    assert evaluated(quick(probes.Constant, **settings)) == [100, 300, 600, 800, 1000]
+    assert len(evaluated(quick(probes.Constant, **settings, target_return=99))) == 10
+    quick(probes.Constant, **settings, callback=stop_at(400), out=tmp_path)
+    resumed = dqnx.resume(tmp_path, env=probes.Constant, progress=False)
+    assert evaluated(resumed) == [100, 300, 600, 800, 1000]
+
+
 def test_evaluations_come_sooner_near_the_target():
     class Rising(probes.Probe):
         count = 0

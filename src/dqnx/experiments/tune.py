@@ -146,7 +146,8 @@ class Search:
                     chosen.append(trial.params)
                     write_atomic(file, json.dumps(chosen, indent=1).encode())
                 seed = {"seed": derive_seed(self.base.seed, "trial", number)}
-                arguments = self.given | parse_settings(chosen[number]) | seed
+                # Trials are compared evaluation by evaluation, so none may skip one.
+                arguments = self.given | parse_settings(chosen[number]) | seed | {"eval_share": 0}
                 yield Job(self.root / "trials" / str(number), self.env, arguments, _bars(results))
 
         states = self.optuna.trial.TrialState

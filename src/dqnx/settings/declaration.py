@@ -47,6 +47,9 @@ class Settings:
     env_kwargs: dict[str, Any] = _run({}, "Keyword arguments for the env.")  # noqa: RUF009
     workers: int = _run(0, "Processes that step slow envs (0: this one).", 0, 1024)
     eval_every: int = _run(10_000, "Period of greedy evaluation (0: off).")
+    eval_share: float = _run(
+        0.0, "Skip evaluations while they exceed this share of the steps (0: never).", 0, 100
+    )
     eval_episodes: int = _run(10, "Episodes in one evaluation.", 1, 1_000_000)
     eval_max_steps: int = _run(
         0, "Cap on an evaluation episode (0: the env's time limit, or 10,000 if it has none)."

@@ -103,6 +103,7 @@ DEFAULTS: dict[Kind, Values] = {
         "temperature": 0.1,
         "temperature_starts": 250_000,
         "eval_every": 100_000,
+        "eval_share": 0.1,
         "eval_episodes": 4,
         "log_every": 10_000,
     },

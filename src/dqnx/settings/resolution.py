@@ -12,6 +12,8 @@ from dqnx.settings.presets import ATARI, PRESETS, Kind
 # Whoever names a key expects it to act as named, so a preset's value of its companion is dropped.
 COMPANIONS = {
     "target_update_interval": "tau",
+    "eval_every": "eval_share",
+    "eval_episodes": "eval_share",
     "buffer_size": "forget_first",
     "n_steps": "n_steps_period",
     "temperature": "temperature_starts",

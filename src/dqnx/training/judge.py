@@ -19,8 +19,8 @@ CONFIRM_EPISODES, CONFIRM_STEPS = 100, 15_000
 FULL_MARGIN_EPISODES = 30
 # Once exploring is halfway to the target, a period has up to this many evaluations.
 EVALUATIONS_NEAR_TARGET = 4
-# A playoff takes at most this many evaluations of each agent, this share of the run's steps, and
-# this many steps.
+# A playoff ends after this many evaluations of each agent, or with the round that passes this share
+# of the run's steps or this many steps.
 PLAYOFF_ROUNDS, PLAYOFF_SHARE, PLAYOFF_STEPS = 50, 0.1, 30_000
 
 
@@ -28,7 +28,8 @@ class Judge:
     def __init__(self, evaluator: Evaluator, settings: Settings):
         self.evaluator, self.settings = evaluator, settings
 
-    def score(self, agent: Agent, with_baseline: bool) -> Row:
+    def score(self, agent: Agent, with_baseline: bool) -> tuple[Row, int]:
+        """The log's columns, and the steps that the agent played for them."""
         result, s = self._play(agent, agent.step, 0), self.settings
         row = {
             "eval_return": result.mean,
@@ -41,7 +42,7 @@ class Judge:
             episodes = min(s.eval_episodes, RANDOM_EPISODES)
             random = self.evaluator.random(agent, episodes, derive_seed(s.seed, "random"))
             row |= {"random_return": random.mean, "random_std": random.std}
-        return row
+        return row, int(result.lengths.sum())
 
     def confirms_target(self, agent: Agent) -> bool:
         """Plays fresh episodes until their mean is clearly at the target, or is below it."""

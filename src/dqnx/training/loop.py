@@ -33,6 +33,7 @@ class Marks:
     saved: int = 0
     seconds: float = 0.0
     solved: bool = False
+    evaluation_steps: int = 0  # how many all the logged evaluations have played
 
 
 class Loop:
@@ -97,9 +98,17 @@ class Loop:
     def _episode_limit(self) -> int:
         return self.settings.episodes or MAX_STEPS
 
+    @property
+    def _next_evaluation(self) -> int:
+        s, after = self.settings, self.marks.evaluated
+        # With a target, a skipped evaluation could cost more training than it saves.
+        if s.eval_share and s.target_return is None:
+            after = max(after, int(min(self.marks.evaluation_steps / s.eval_share, MAX_STEPS)))
+        return _next(after, s.eval_every)
+
     def _advance(self) -> None:
         s, marks, episodes = self.settings, self.marks, self._episode_limit
-        evaluation = _next(marks.evaluated, s.eval_every)
+        evaluation = self._next_evaluation
         if self.core.steps >= evaluation and self._env_is_busy():
             evaluation, episodes = MAX_STEPS, self.core.episodes + 1
         due = (_next(marks.logged, s.log_every), _next(marks.saved, s.checkpoint_every), evaluation)
@@ -111,7 +120,7 @@ class Loop:
 
     def _log_if_due(self, spent: bool) -> metrics.Row | None:
         s, marks, core = self.settings, self.marks, self.core
-        evaluate = core.steps >= _next(marks.evaluated, s.eval_every) and not self._env_is_busy()
+        evaluate = core.steps >= self._next_evaluation and not self._env_is_busy()
         evaluate |= spent and s.eval_every > 0 and marks.evaluated < core.steps
         log = core.steps >= _next(marks.logged, s.log_every) or (
             spent and marks.logged < core.steps
@@ -146,7 +155,7 @@ class Loop:
         if self._env_is_busy():
             self.driver.abandon_episodes()
         agent, best = self._agent(), self.recorder.best
-        row = judge.score(agent, with_baseline=not self.marks.evaluated)
+        row, played = judge.score(agent, with_baseline=not self.marks.evaluated)
         agent = dataclasses.replace(agent, score=row["eval_return"])
         solved = judge.confirms_target(agent)
         # Of equal scores, the later agent has learned more.
@@ -156,6 +165,7 @@ class Loop:
         if new_best:
             self.recorder.keep_best(agent)
         self.marks.evaluated, self.marks.solved = agent.step, solved
+        self.marks.evaluation_steps += played
         return row, new_best
 
     def _agent(self) -> Agent:
