@@ -1,0 +1,56 @@
+"""What each released format stored opens, and goes on as it would have then."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.numpy
+import stored
+
+from dqnx.storage import files
+
+RECORDED = {
+    (file.parent, name): expected
+    for file in sorted(Path(__file__).with_name("fixtures").glob("format-*/resumed.json"))
+    for name, expected in json.loads(file.read_text()).items()
+}
+FIRST = Path(__file__).with_name("fixtures") / "format-1"
+
+
+def assert_as_recorded(found, expected):
+    assert found.keys() == expected.keys()
+    for name, values in expected.items():
+        # Another CPU rounds in other ways.
+        np.testing.assert_allclose(found[name], values, atol=2e-3 * np.abs(values).max())
+
+
+@pytest.mark.parametrize(("root", "name"), RECORDED, ids=lambda part: Path(part).name)
+def test_it_opens_and_goes_on_as_recorded(root, name, tmp_path, caplog):
+    folder = shutil.copytree(root / name, tmp_path / name)
+    assert_as_recorded(stored.resume(name, folder), RECORDED[root, name])
+    assert not caplog.text
+
+
+@pytest.mark.parametrize(
+    ("file", "tensor"),
+    [
+        ("checkpoint*", "optimizer.1.mu"),
+        ("checkpoint*", "target.0"),
+        ("checkpoint*", "sampler.tree.0"),
+        ("frames*", "rows"),
+    ],
+)
+def test_a_wrongly_restored_part_would_be_noticed(file, tensor, tmp_path, monkeypatch):
+    folder = shutil.copytree(FIRST / "priorities", tmp_path / "run")
+    for path in folder.glob(f"state/{file}"):
+        with safetensors.safe_open(path, "numpy") as opened:
+            header = opened.metadata()
+        tensors = safetensors.numpy.load_file(path)
+        tensors |= {name: x[::-1] for name, x in tensors.items() if tensor in name}
+        monkeypatch.setattr(files, "FORMAT", 1)
+        files.write_tensors(path, header["dqnx"], tensors, json.loads(header["facts"]))
+        monkeypatch.undo()
+    with pytest.raises(AssertionError, match="Not equal to tolerance"):
+        assert_as_recorded(stored.resume("priorities", folder), RECORDED[FIRST, "priorities"])
