@@ -14,7 +14,7 @@ BREAKOUT = "BreakoutNoFrameskip-v4"
 
 def open_game(name, **settings):
     source = open_source(name, {"noop_max": 1})
-    s = resolve(source.task(), "vanilla", settings)
+    s = resolve(source.task(source.parts()), "vanilla", settings)
     return source.pool(source.layout(s), s, 1), source.single(s, None)
 
 

@@ -34,11 +34,12 @@ def test_the_agent_file_of_format_1_opens():
     np.testing.assert_allclose(agent.q_values(expected["observation"]), expected["q"], rtol=1e-4)
 
 
-def test_the_run_folder_of_format_1_resumes(tmp_path):
+def test_the_run_folder_of_format_1_resumes(tmp_path, caplog):
     folder = shutil.copytree(FIXTURES / "run", tmp_path / "run")
-    run = dqnx.resume(folder, steps=6000, progress=False)
-    assert run.metrics["step"][0] == 304
-    assert dqnx.evaluate(run.agent, episodes=1).mean == 7
+    before = dqnx.load(folder / "last.safetensors")
+    run = dqnx.resume(folder, steps=before.step + 8, progress=False)
+    assert run.metrics["step"][0] == 304 and not caplog.text
+    np.testing.assert_allclose(run.last.q_values(0), before.q_values(0), rtol=0.05)
 
 
 @pytest.mark.parametrize(
@@ -49,7 +50,7 @@ def test_the_run_folder_of_format_1_resumes(tmp_path):
         (lambda data: b"", "damaged"),
         (lambda data: data[:-1] + bytes([data[-1] ^ 1]), "damaged: its checksum"),
         (lambda data: data.replace(b"CartPole", b"CartPolo"), "damaged: its checksum"),
-        (lambda data: data.replace(b'"format":"1"', b'"format":"9"'), "newer dqnx"),
+        (lambda data: data.replace(b'"format":"2"', b'"format":"9"'), "newer dqnx"),
         (lambda data: pickle.dumps({"weights": 1}), "not a dqnx agent"),
         (lambda data: safetensors.numpy.save({"w": np.ones(2)}), "not a dqnx agent"),
     ],
@@ -62,7 +63,7 @@ def test_a_bad_file_gets_a_message_that_says_which_kind(agent, change, words, tm
         dqnx.load(path)
 
 
-@pytest.mark.parametrize("name", ["run.json", "metrics.csv", "state/checkpoint*", "state/frames*"])
+@pytest.mark.parametrize("name", ["run.json", "state/checkpoint*", "state/frames*"])
 def test_a_damaged_run_is_named_and_left_alone(name, tmp_path):
     quick("CartPole-v1", steps=64, out=tmp_path)
     path = next(tmp_path.glob(name))

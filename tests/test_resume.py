@@ -11,7 +11,7 @@ import pytest
 from helpers import QUICK, assert_same_log, quick, same_weights, stop_at, train
 
 import dqnx
-from dqnx.storage import checkpoint, metrics
+from dqnx.storage import checkpoint
 from dqnx.storage.folder import RunFolder
 
 BUSY = {"eval_every": 1500, "eval_episodes": 2, "eval_max_steps": 100, "log_every": 300}
@@ -51,9 +51,9 @@ def test_real_processes_killed_at_random_moments(start, tmp_path):
     words, folder = ["train", "LunarLander-v3", "--out", "run", *flags], RunFolder(tmp_path / "run")
     moments = random.Random(0)
     for number in [signal.SIGKILL, signal.SIGINT, signal.SIGKILL, signal.SIGTERM, signal.SIGKILL]:
-        goal = len(folder.read_rows()) + moments.randint(2, 8)
+        goal = len(folder.read_log()[0]["step"]) + moments.randint(2, 8)
         process, words = start(*words), ["resume", "run"]
-        while len(folder.read_rows()) < goal and process.poll() is None:
+        while len(folder.read_log()[0]["step"]) < goal and process.poll() is None:
             time.sleep(0.005)
         time.sleep(moments.random() / 20)
         process.send_signal(number)
@@ -61,7 +61,7 @@ def test_real_processes_killed_at_random_moments(start, tmp_path):
     assert start(*words).wait() == 0
     assert same_weights(dqnx.load(folder.last), whole.last)
     assert same_weights(dqnx.load(folder.path), whole.agent)
-    assert_same_log(metrics.to_columns(folder.read_rows()), whole.metrics)
+    assert_same_log(folder.read_log()[0], whole.metrics)
 
 
 def test_ctrl_c_without_a_folder_keeps_the_agent():

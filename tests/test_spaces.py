@@ -119,6 +119,7 @@ def test_an_image_is_scaled_once_in_either_channel_order():
     image = np.random.default_rng(0).integers(256, size=(12, 10, 3), dtype=np.uint8)
     forms = [(image, 255), (np.moveaxis(image, -1, 0), 255), (np.float32(image / 255), 1)]
     shared = {"preset": "vanilla", "buffer_size": 10, "net_arch": [8], "conv_arch": [4, 3, 1]}
+    shared["read_as"] = "image"
     q = [
         dqnx.Learner(
             spaces.Box(0, high, x.shape, x.dtype), spaces.Discrete(2), **shared

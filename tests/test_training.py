@@ -1,6 +1,7 @@
 """The loop, evaluation, and the ways to give an env."""
 
 import contextlib
+import dataclasses
 
 import gymnasium as gym
 import jax
@@ -11,6 +12,8 @@ from helpers import QUICK, quick, same_weights, stop_at, train
 
 import dqnx
 from dqnx.flags import ENDED, FIRST, TERMINAL
+from dqnx.learning import update
+from dqnx.seeds import derive_seed
 from dqnx.settings import Task, resolve
 from dqnx.training import api, setup, stepper, tally
 
@@ -36,7 +39,9 @@ def test_no_two_episodes_share_a_seed():
     for seed in (0, 1):
         agent = quick(Noting, num_envs=8, seed=seed, steps=400, eval_every=200).agent
         dqnx.evaluate(agent, Noting, seed=seed)
-    played = [seed for seed in seeds if seed]  # 0 is the look at the env before it is used
+    # Each look at the env before it is used has the same few seeds.
+    looks = {0} | {derive_seed("probe", stream, n) for stream in range(3) for n in range(10)}
+    played = [seed for seed in seeds if seed not in looks]
     assert len(set(played)) == len(played) > 400
 
 
@@ -97,20 +102,26 @@ def test_replay_is_updated_in_place(env, preset):
     assert not [line for line in copies for r in rings if "[{},{}]".format(*r.shape) in line]
 
 
-def test_nothing_is_traced_again_in_a_run_or_for_another_seed():
-    traces = []
-
-    def rule(ahead):
-        traces.append("learn")
-        return dqnx.learning.bellman.plain(ahead)
-
-    def explore(q, epsilon, key):
-        traces.append("act")
-        return q.argmax()
-
+def test_nothing_is_traced_again_in_a_run_or_for_another_seed(monkeypatch):
+    traces, label = [], update.label
+    monkeypatch.setattr(update, "label", lambda *given: traces.append(1) or label(*given))
     for seed in (0, 1):
-        train("CartPole-v1", **SHORT, seed=seed, target=rule, exploration=explore)
-    assert sorted(traces) == ["act", "learn"]
+        train("CartPole-v1", **SHORT, seed=seed, gamma=0.912)
+    assert traces == [1]
+
+
+def test_a_part_that_has_changed_is_traced_again():
+    @dataclasses.dataclass
+    class Bonus:
+        size: float
+
+        def __call__(self, ahead):
+            return jax.numpy.ones(2) / 2, self.size
+
+    rule, ends = Bonus(0.0), {"terminates": True}
+    for rule.size in (1.0, 3.0):
+        q = quick(probes.Constant, env_kwargs=ends, target=rule, steps=1000).last.q_values([0])
+        np.testing.assert_allclose(q, 1 + rule.size, atol=0.1)
 
 
 def test_one_instance_is_never_copied_and_is_evaluated_between_episodes():

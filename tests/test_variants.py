@@ -107,7 +107,7 @@ def test_noise_explores_but_greedy_play_is_steady():
 @pytest.mark.parametrize("still_weight", [0, 0.25])
 def test_still_weight_fades_what_stacked_frames_share(still_weight):
     def q_values(frames, **settings):
-        space, values = spaces.Box(0, 1, (16, 16)), QUICK | {"frame_stack": 3} | settings
+        space, values = spaces.Box(0, 1, (16, 16)), QUICK | {"frame_stack": 3, "read_as": "image"} | settings
         return dqnx.Learner(space, spaces.Discrete(2), **values).agent.q_values(frames)
 
     frames = np.random.default_rng(0).random((3, 16, 16), np.float32)
@@ -127,6 +127,7 @@ def test_line_maxima_keep_each_channels_rows_and_columns():
 @pytest.mark.parametrize(("init_range", "bound"), [(0, 0.5 / 4), (0.3, 0.3)])
 def test_conv_init_sizes_kernels_unless_init_range_is_given(init_range, bound):
     settings = QUICK | {"conv_arch": [16, 4, 4], "conv_init": 0.5, "init_range": init_range}
+    settings["read_as"] = "image"
     learner = dqnx.Learner(spaces.Box(0, 255, (16, 16), np.uint8), spaces.Discrete(2), **settings)
     conv = learner.agent.network.torso.branches["image0"][0]
     assert 0.95 * bound < np.abs(conv.kernel).max() <= bound

@@ -41,8 +41,8 @@ class Agent:
 
     def act(self, observation: Any, mask: Any = None) -> Any:
         """The best allowed action for one observation, or an array of them for a batch."""
-        actions = self.model.layout.actions
-        if mask is None and self.model.layout.masked:
+        layout, actions = self.model.layout, self.model.layout.actions
+        if mask is None and layout.masked and not layout.holds_mask:
             raise InputError(
                 "This agent was trained with action masks: call act(observation, mask=...)."
             )
@@ -56,9 +56,9 @@ class Agent:
             q = self._host_q(layout.encode(observation, _EVERYTHING))[0]
         else:
             q = self._apply(self.model.compiled_q, observation)
-        if mask is None:
+        allowed = layout.allowed(observation, mask, q.shape[:-1])
+        if allowed is None:
             return q
-        allowed = self.model.layout.actions.allowed(mask, q.shape[:-1])
         if not allowed.any(-1).all():
             raise InputError("The action mask allows no action.")
         return np.where(allowed, q, np.float32(-np.inf))
@@ -139,12 +139,12 @@ class Agent:
 _STORED = ("env", "needs", "step", "score")
 
 
-def load(path: str | Path, *, network: Any = None) -> Agent:
+def load(path: Any, *, network: Any = None) -> Agent:
     """Opens an agent file, or the best agent of a run folder.
 
     An agent trained with a `network=` of the user's own needs it again: files hold no code.
     """
-    path = Path(path).expanduser()
+    path = RunFolder(path).path
     if not path.exists():
         raise InputError(f"{path} does not exist.")
     if path.is_dir():
@@ -171,7 +171,8 @@ def load(path: str | Path, *, network: Any = None) -> Agent:
 
 
 def as_agent(agent: Agent | str | Path, network: Any = None) -> Agent:
-    """An agent as it is, or the one in a file or run folder."""
+    """An agent as it is, or the one in a `Run`, a file or a run folder."""
+    agent = getattr(agent, "agent", agent)
     if not isinstance(agent, Agent | str | os.PathLike):
         raise InputError(f"Give an agent, an agent file or a run folder, not {agent!r}.")
     return agent if isinstance(agent, Agent) else load(agent, network=network)

@@ -1,13 +1,17 @@
-"""Sets JAX up for many short calls, and knows how much memory there is."""
+"""Sets JAX up for many short calls."""
 
+import contextlib
 import functools
 import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
+import filelock
 import jax
 import platformdirs
-import psutil
+
+from dqnx.fusion import on_cpu
 
 # JAX reads through the whole folder to store one entry, so a large cache slows every compilation.
 CACHE_BYTES = 32 << 20
@@ -16,7 +20,7 @@ TINY_PRODUCTS = 300_000
 
 @functools.cache
 def prepare_jax() -> None:
-    """Call before the first computation. What the user has set in JAX stays as it is."""
+    """Call before the first computation. Options that the user has changed stay as they are."""
     if "JAX_CPU_ENABLE_ASYNC_DISPATCH" not in os.environ:
         # JAX's own queue would make each action wait behind the updates that it should overlap.
         jax.config.update("jax_cpu_enable_async_dispatch", False)
@@ -25,12 +29,27 @@ def prepare_jax() -> None:
         folder = platformdirs.user_cache_path("dqnx")
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            heal_cache(folder)
         except OSError:
             return
         jax.config.update("jax_compilation_cache_dir", str(folder))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        _change_default("jax_persistent_cache_min_compile_time_secs", 1.0, 0)
         # A size limit also makes JAX lock the folder while it writes.
-        jax.config.update("jax_compilation_cache_max_size", CACHE_BYTES)
+        _change_default("jax_compilation_cache_max_size", -1, CACHE_BYTES)
+
+
+def heal_cache(folder: Path) -> None:
+    """JAX writes an entry and then its time. A kill in between would stop all caching for good."""
+    with contextlib.suppress(filelock.Timeout), filelock.FileLock(folder / ".lockfile", timeout=1):
+        names = {file.name for file in os.scandir(folder)}
+        for name in names:
+            if name.endswith("-cache") and name.removesuffix("cache") + "atime" not in names:
+                (folder / name).unlink()
+
+
+def _change_default(option: str, jax_default: Any, value: Any) -> None:
+    if jax.config.values[option] == jax_default and option.upper() not in os.environ:
+        jax.config.update(option, value)
 
 
 def tuned_jit(function: Callable, products: int | None = None, **arguments: Any) -> Any:
@@ -42,7 +61,7 @@ def tuned_jit(function: Callable, products: int | None = None, **arguments: Any)
     # XLA's default order of kernels hands small ones from core to core, which outlasts their work.
     options = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
     options |= {} if products is None else _kernel_options(products)
-    usable = jax.default_backend() == "cpu" and _accepts(*options.items())
+    usable = on_cpu() and _accepts(*options.items())
     return jax.jit(function, compiler_options=options if usable else None, **arguments)
 
 
@@ -68,11 +87,3 @@ def _accepts(*options: tuple[str, Any]) -> bool:
     except (jax.errors.JaxRuntimeError, ValueError):
         return False
     return True
-
-
-def free_bytes() -> int:
-    """Memory still free on the device that learns."""
-    stats = jax.devices()[0].memory_stats()
-    if stats:
-        return stats["bytes_limit"] - stats["bytes_in_use"]
-    return psutil.virtual_memory().available

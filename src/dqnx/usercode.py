@@ -61,7 +61,7 @@ def _run_file(path: Path, modified: int) -> ModuleType:
     _search_also(path.parent)
     try:
         spec.loader.exec_module(module)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise InputError(f"{path} failed to load: {type(error).__name__}: {error}") from error
     # Workers, also those on other machines, cannot import it by name.
     cloudpickle.register_pickle_by_value(module)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from dqnx.settings import Settings
-from dqnx.storage.metrics import Columns
+from dqnx.storage.metrics import Columns, reward_range
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,7 +76,10 @@ def collapse(log: Log) -> Words:
         return None
     best, latest = log.greedy.max(), log.greedy[-2:].max()
     spread = log.values("eval_std")[[int(log.greedy.argmax()), -1]]
-    if not best - latest > max((best - log.random) / 2, 3 * log.error(math.hypot(*spread))):
+    # One rare loss that the best evaluation was spared may be all of its lead.
+    luck = reward_range(log.values("reward_min"), log.values("reward_max"))
+    noise = max(3 * log.error(math.hypot(*spread)), luck / log.settings.eval_episodes)
+    if not best - latest > max((best - log.random) / 2, noise):
         return None
     if best <= log.random + 2 * log.error(log.random_std):
         return None

@@ -21,16 +21,25 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return command(**options) or 0
     except InputError as error:
         return _fail(error, BAD_INPUT)
-    except (RunError, OSError) as error:
+    except RunError as error:
         return _fail(error, FAILED)
     except KeyboardInterrupt as error:
         return _fail(str(error) or "Interrupted.", INTERRUPTED)
-    except Exception:
+    except Exception as error:
+        if isinstance(error, OSError) and not _came_from_an_env(error):
+            return _fail(error, FAILED)
         # Most likely the user's own code, so they need to see where.
         traceback.print_exc()
         return FAILED
     finally:
         signal.signal(signal.SIGTERM, before)
+
+
+def _came_from_an_env(error: Exception) -> bool:
+    modules = (
+        frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)
+    )
+    return any(module.startswith(("dqnx.envs", "dqnx_user_", "gymnasium")) for module in modules)
 
 
 def _fail(message: object, status: int) -> int:

@@ -113,6 +113,8 @@ def _training_arguments(options: dict[str, Any]) -> dict[str, Any]:
     """Lays the flags over the config file."""
     config = options.pop("config")
     preset, settings = read_config(config) if config else (None, {})
+    if preset == "plain" and options["target"]:
+        settings.pop("double", None)  # Format 1 wrote the default's, though the rule replaced it.
     settings |= parse_settings({n: options.pop(n) for n in list(options) if n in DECLARED})
     return options | settings | {"preset": check_preset(options["preset"] or preset)}
 

@@ -9,7 +9,7 @@ import dqnx
 from dqnx.cli import commands
 from dqnx.errors import InputError, nearest
 from dqnx.settings import DECLARED, PRESETS
-from dqnx.settings.parsing import refuse_foreign_name
+from dqnx.settings.parsing import BOOLEANS, refuse_foreign_name
 
 _ENV = "a Gymnasium, ALE/, gymnax/ or pgx/ id, or file.py:name"
 _RUN = "a run folder or an agent file"
@@ -59,7 +59,7 @@ class Parser(argparse.ArgumentParser):
                 )
                 hidden: dict[str, Any] = options | {"help": argparse.SUPPRESS, "dest": name}
                 group.add_argument(f"--no-{flag[2:]}", action="store_false", **hidden)
-            elif kind in (tuple, dict):
+            elif kind in (tuple, dict) or name == "read_as":
                 group.add_argument(
                     flag, nargs="+", action=Words, metavar="X", help=about, **options
                 )
@@ -102,6 +102,7 @@ def build() -> tuple[Parser, dict[str, Parser]]:
     parser.add_argument("--steps", help="a new total")
     parser.add_argument("--episodes", help="a new total, in episodes")
     parser.add_argument("--env", help="the env again, if it is your own code")
+    parser.add_argument("--env-kwargs", nargs="+", action=Words, metavar="KEY=VALUE")
     parser.add_argument("--eval-env", help="the same for the evaluation env")
     parser.add_parts()
     parser.add_quiet()
@@ -148,7 +149,7 @@ def parse(arguments: Sequence[str]) -> tuple[Callable[..., int | None], dict[str
     words = [_with_hyphens(word) for word in arguments] or ["--help"]
     if words[0] not in parsers and not words[0].startswith("-"):
         raise InputError(f"There is no command {words[0]!r}.{nearest(words[0], parsers)}")
-    namespace, unknown = root.parse_known_args(_join_negatives(words))
+    namespace, unknown = root.parse_known_args(_join_negatives(_close_switches(words)))
     if unknown:
         parser, word = parsers[words[0]], unknown[0].partition("=")[0]
         hint = nearest(word, parser._option_string_actions) if word.startswith("--") else ""
@@ -161,6 +162,17 @@ def parse(arguments: Sequence[str]) -> tuple[Callable[..., int | None], dict[str
 def _with_hyphens(word: str) -> str:
     flag, sign, value = word.partition("=")
     return flag.replace("_", "-") + sign + value if word.startswith("--") else word
+
+
+def _close_switches(words: list[str]) -> list[str]:
+    """In `--double CartPole-v1`, argparse would take the env for the switch's value."""
+    switches = {
+        _with_hyphens(f"--{name}") for name, field in DECLARED.items() if field.type is bool
+    }
+    return [
+        f"{word}=true" if word in switches and following.lower() not in BOOLEANS else word
+        for word, following in zip(words, [*words[1:], ""], strict=True)
+    ]
 
 
 def _join_negatives(words: list[str]) -> list[str]:

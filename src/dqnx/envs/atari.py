@@ -1,5 +1,6 @@
 """Atari games with the standard preprocessing: many through ale-py's vector env, or one alone."""
 
+import math
 import os
 from collections.abc import Sequence
 from typing import Any, ClassVar
@@ -14,27 +15,42 @@ from dqnx.envs.base import Outcome, Pool, Source
 from dqnx.errors import InputError, nearest
 from dqnx.flags import ENDED, TERMINAL, ending
 from dqnx.settings import Settings, Task
-from dqnx.spaces import Layout
+from dqnx.settings.parsing import parse_number
+from dqnx.spaces import Layout, Part, parts_of
+from dqnx.spaces.reading import ReadAs
 
 FRAME_SKIP = 4
+# FIRE is held until sticky actions can swallow it no more often than this.
+MISSED_SERVES = 1e-6
+ENDLESS_FRAMES = 2**31 - 1
 _FROM_ID = ("game", "repeat_action_probability", "full_action_space", "max_num_frames_per_episode")
+_NUMBERS: dict[str, Any] = {
+    "repeat_action_probability": (float, 0, 1),
+    "max_num_frames_per_episode": (int, FRAME_SKIP, ENDLESS_FRAMES),
+    "noop_max": (int, 0, 10_000),
+}
 
 
 class Referee:
     """Keeps one game moving: serves after a lost life, and cuts a game that goes nowhere."""
 
-    def __init__(self, fire: int | None, idle_steps: int, lives: int = 0):
-        self.fire, self.idle_steps = fire, idle_steps
-        self.start(lives)
+    def __init__(self, source: "AtariSource", idle_steps: int):
+        self.fire, self.idle_steps = source.fire, idle_steps
+        sticky = min(source.options["repeat_action_probability"], 0.9)
+        # The emulator's own FIRE at a reset lasts one frame, which only sticky actions can swallow.
+        self.first_serve = math.ceil(math.log(MISSED_SERVES, sticky) / FRAME_SKIP) if sticky else 0
+        self.start(0)
 
     def start(self, lives: int) -> None:
         self.lives, self.idle, self.lost_life = lives, 0, False
+        self.serving = self.first_serve
 
     def action(self, chosen: int) -> int:
-        return self.fire if self.lost_life and self.fire is not None else chosen
+        return self.fire if self.serving > 0 and self.fire is not None else chosen
 
     def cuts(self, reward: float, lives: int) -> bool:
         self.lost_life, self.lives = lives < self.lives, lives
+        self.serving = max(self.first_serve, 1) if self.lost_life else self.serving - 1
         self.idle = 0 if reward or self.lost_life else self.idle + 1
         return self.idle == self.idle_steps > 0
 
@@ -42,7 +58,7 @@ class Referee:
 class AtariSource(Source):
     public = True
     replayable = False
-    evaluation_width = 16
+    widest_evaluation = 16
 
     def __init__(self, spec: gymnasium.envs.registration.EnvSpec, env_kwargs: dict[str, Any]):
         ALEInterface.setLoggerMode(LoggerMode.Error)
@@ -55,18 +71,31 @@ class AtariSource(Source):
                 f"Atari takes the env_kwargs {', '.join(known)}, not {name}.{nearest(name, known)}"
             )
         self.options |= env_kwargs
+        # As in ale-py's single env, None and 0 mean no limit.
+        self.options["max_num_frames_per_episode"] = (
+            self.options["max_num_frames_per_episode"] or ENDLESS_FRAMES
+        )
+        for name, (kind, *bounds) in _NUMBERS.items():
+            self.options[name] = parse_number(name, self.options[name], kind, *bounds)
         self.time_limit = self.options["max_num_frames_per_episode"] // FRAME_SKIP
         game = AtariEnv(spec.kwargs["game"], full_action_space=self.options["full_action_space"])
         meanings = game.get_action_meanings()
         self.fire = meanings.index("FIRE") if "FIRE" in meanings else None
         self.action_space = game.action_space
 
-    def task(self) -> Task:
+    def parts(self, read_as: ReadAs = None) -> tuple[Part, ...]:
+        if read_as not in (None, "image"):
+            raise InputError("An Atari screen is an image. Leave read_as out.")
+        return self.layout(Settings()).parts
+
+    def task(self, parts: tuple[Part, ...]) -> Task:
         return Task("pixels", atari=True)
 
-    def layout(self, s: Settings) -> Layout:
-        self.observation_space = spaces.Box(0, 255, (s.atari_size, s.atari_size), np.uint8)
-        return super().layout(s)
+    def layout(self, s: Settings, parts: tuple[Part, ...] | None = None) -> Layout:
+        return super().layout(s, parts_of(self.space_seen(s), "image"))
+
+    def space_seen(self, s: Settings) -> spaces.Box:
+        return spaces.Box(0, 255, (s.atari_size, s.atari_size), np.uint8)
 
     def describe(self, s: Settings) -> str:
         return (
@@ -108,7 +137,7 @@ class AtariPool(Pool):
             use_fire_reset=True,
             **source.options,
         )
-        self.referees = [Referee(source.fire, s.idle_steps) for _ in range(size)]
+        self.referees = [Referee(source, s.idle_steps) for _ in range(size)]
         # The first screen and lives of games that ALE has already restarted.
         self.started: dict[int, tuple[np.ndarray, int]] = {}
         self.seeded = False
@@ -160,8 +189,8 @@ class AtariGame(gymnasium.Env):
         self.game = AtariEnv(frameskip=1, obs_type="grayscale", render_mode=render_mode, **options)
         self.ale, self.render_mode = self.game.ale, render_mode
         self.get_action_meanings = self.game.get_action_meanings
-        self.referee = Referee(source.fire, s.idle_steps)
-        self.observation_space = spaces.Box(0, 255, (s.atari_size, s.atari_size), np.uint8)
+        self.referee = Referee(source, s.idle_steps)
+        self.observation_space = source.space_seen(s)
         self.action_space = source.action_space
         self.screens = np.zeros((2, *self.ale.getScreenDims()), np.uint8)
         self.rows, self.columns = (_area_weights(n, s.atari_size) for n in self.screens.shape[1:])

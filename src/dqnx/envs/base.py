@@ -1,18 +1,33 @@
 """What every kind of env offers to training and evaluation."""
 
 import abc
+import contextlib
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
 import gymnasium
+import numpy as np
 
+from dqnx.errors import NotFinite
 from dqnx.settings import Settings, Task
-from dqnx.spaces import Actions, Layout, kind_of, parts_of
+from dqnx.spaces import Layout, Part
+from dqnx.spaces.interface import Interface
 
 # The next frame, the env's own reward, and the step's flags.
 Outcome = tuple[bytes, float, int]
 # The outcome for an env that was given no action.
 IDLE: Outcome = (b"", 0.0, 0)
+
+
+@dataclasses.dataclass(frozen=True)
+class Habits:
+    """What a few steps have shown about an env's copies."""
+
+    shared: bool = False  # two in one process disturb each other, or a second cannot be made
+    follows_seed: bool = True
+    own_order: bool = False  # each new copy goes through the same episodes, whatever the seeds
+    may_repeat: bool = False  # no seed has made a difference
 
 
 class Pool(abc.ABC):
@@ -27,17 +42,19 @@ class Pool(abc.ABC):
     def step(self, actions: Sequence[int | None]) -> list[Outcome]:
         """Takes an action index for each env, or None for one that is not playing."""
 
+    def generator_states(self, index: int) -> bytes:
+        """Changes whenever that env draws a random number. Only asked of one that may repeat."""
+        raise NotImplementedError
+
     def close(self) -> None:  # noqa: B027
         pass
 
 
-class Source(abc.ABC):
+class Source(Interface, abc.ABC):
     """One way to make envs."""
 
     name: str
-    observation_space: gymnasium.Space
-    action_space: gymnasium.Space
-    masked = False
+    given: Any  # what the user gave as the env
     time_limit: int | None = None
     # The name is an id that runs none of the user's code, so a file may name it.
     public = False
@@ -45,14 +62,27 @@ class Source(abc.ABC):
     replayable = True
     one_copy = False
     takes_workers = False
-    evaluation_width = 10
+    habits = Habits()
+    widest_evaluation = 10
 
-    def task(self) -> Task:
-        return Task(kind_of(parts_of(self.observation_space)), one_copy=self.one_copy)
+    def task(self, parts: tuple[Part, ...]) -> Task:
+        return dataclasses.replace(
+            super().task(parts),
+            one_copy=self.one_copy,
+            shared=self.habits.shared,
+            own_order=self.habits.own_order,
+        )
 
-    def layout(self, s: Settings) -> Layout:
-        parts, actions = parts_of(self.observation_space), Actions.of(self.action_space)
-        return Layout(parts, actions, self.masked, s.max_image_size)
+    def examine(self, layout: Layout, workers: int = 0, training: bool = False) -> None:
+        """Finds out the env's `habits`. With `training`, refuses an env that cannot be learned."""
+        if self.first_observation is not None:
+            with contextlib.suppress(NotFinite):  # a fault of the run, which names its step
+                layout.encode(self.first_observation, np.ones(1))
+
+    @property
+    def evaluation_width(self) -> int:
+        """An env that ignores its seed only moves on to new episodes within one copy."""
+        return self.widest_evaluation if self.habits.follows_seed and not self.one_copy else 1
 
     def describe(self, s: Settings) -> str | None:
         """The preprocessing in force, if there is any."""
@@ -65,7 +95,7 @@ class Source(abc.ABC):
     def single(self, s: Settings, render_mode: str | None) -> gymnasium.Env:
         """One env whose observations fit `layout`, with no frames stacked."""
 
-    def close(self) -> None:  # noqa: B027
+    def close(self) -> None:
         pass
 
     def __enter__(self) -> "Source":

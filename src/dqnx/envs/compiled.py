@@ -8,7 +8,7 @@ import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, Float
 
 from dqnx.envs.base import Outcome, Pool, Source
 from dqnx.errors import BadValue
@@ -16,7 +16,12 @@ from dqnx.flags import ENDED, TERMINAL
 from dqnx.keys import ENV, stream_key
 from dqnx.runtime import prepare_jax, tuned_jit
 from dqnx.settings import Settings
-from dqnx.spaces import Layout
+from dqnx.spaces import Layout, checks
+from dqnx.spaces.layout import values_of
+
+# What is wrong with a step (0: nothing), then the entry and its value. Compiled code cannot raise.
+Fault = Float[Array, " 3"]
+_BAD_REWARD, _EMPTY_MASK, _BAD_PART = 1, 2, 3
 
 
 class CompiledEnv(abc.ABC):
@@ -51,14 +56,23 @@ class Framed:
         first = jax.eval_shape(env.reset, key)[0]
         self._types = jax.eval_shape(lambda s, k: env.step(s, self._action(0), k)[0], first, key)
 
-    def reset(self, key: Array) -> tuple[Any, Array]:
+    def reset(self, key: Array) -> tuple[Any, Array, Fault]:
         state, observation = self.env.reset(key)
-        return self._typed(state), self._frame(state, observation)
+        return self._typed(state), *self._frame(state, observation, ended=False)
 
-    def step(self, state: Any, action: Array, key: Array) -> tuple[Any, Array, Array, Array]:
+    def step(self, state: Any, action: Array, key: Array) -> tuple[Any, Array, Array, Array, Fault]:
         state, seen, reward, terminated, truncated = self.env.step(state, self._action(action), key)
         flags = jnp.where(terminated, TERMINAL | ENDED, jnp.where(truncated, ENDED, 0))
-        return self._typed(state), self._frame(state, seen), jnp.float32(reward), flags
+        (frame, fault), reward = self._frame(state, seen, flags > 0), jnp.float32(reward)
+        fault = _unless(jnp.abs(reward) < checks.MAX_REWARD, fault, _BAD_REWARD, 0, reward)
+        return self._typed(state), frame, reward, flags, fault
+
+    def complaint(self, fault: Any) -> BadValue:
+        """The error that a Python env would have got."""
+        kind, entry, value = np.asarray(fault).tolist()
+        if kind >= _BAD_PART:
+            return checks.complaint(self.layout.parts[int(kind) - _BAD_PART], int(entry), value)
+        return checks.reward_complaint(value) if kind == _BAD_REWARD else checks.mask_complaint()
 
     def _action(self, index: Any) -> Array:
         return jnp.asarray(self.layout.actions.table.astype(np.int32))[index]
@@ -67,27 +81,38 @@ class Framed:
         """A loop's state must keep its types, and `reset` often gives plain Python numbers."""
         return jax.tree.map(lambda x, like: jnp.asarray(x, like.dtype), state, self._types)
 
-    def _frame(self, state: Any, observation: Any) -> Array:
-        mask = self.env.action_mask(state)
-        if mask is not None:
-            mask = jnp.asarray(mask, bool) | ~jnp.any(jnp.asarray(mask))
-        return self.layout.rows(observation, mask, (), jnp)
+    def _frame(self, state: Any, observation: Any, ended: Any) -> tuple[Array, Fault]:
+        mask, fault = self.env.action_mask(state), jnp.zeros(3)
+        allowed = self.layout.allowed(observation, mask, (), jnp)
+        if allowed is not None:
+            fault = _unless(allowed.any() | ended, fault, _EMPTY_MASK, 0, 0)
+            allowed |= ~allowed.any()
+        for number, part in enumerate(self.layout.parts):
+            values = values_of(observation, part, (), jnp)
+            if (flawed := checks.flaws(values, part)) is not None:
+                entry = jnp.where(flawed, jnp.arange(part.size), part.size).min()
+                fault = _unless(entry == part.size, fault, _BAD_PART + number, entry, values[entry])
+        return self.layout.rows(observation, allowed, (), jnp), fault
+
+
+def _unless(sound: Array, fault: Fault, *found: Any) -> Fault:
+    return jnp.where(sound, fault, jnp.array(found, jnp.float32))
 
 
 class CompiledPool(Pool):
     """Steps compiled envs from Python, all in one call: for evaluation."""
 
     def __init__(self, framed: Framed, size: int):
-        self.size = size
+        self.size, self._framed = size, framed
 
-        def start(seed: Array) -> tuple[Any, Array]:
+        def start(seed: Array) -> tuple[Any, Any]:
             key, reset_key = jax.random.split(_key(seed))
-            state, frame = framed.reset(reset_key)
-            return (state, key), frame
+            state, *outcome = framed.reset(reset_key)
+            return (state, key), outcome
 
-        def reset(states: Any, index: Array, seed: Array) -> tuple[Any, Array]:
-            state, frame = start(seed)
-            return jax.tree.map(lambda all_, one: all_.at[index].set(one), states, state), frame
+        def reset(states: Any, index: Array, seed: Array) -> tuple[Any, Any]:
+            state, outcome = start(seed)
+            return jax.tree.map(lambda all_, one: all_.at[index].set(one), states, state), outcome
 
         def step(state: Any, action: Array) -> tuple[Any, Any]:
             key, step_key = jax.random.split(state[1])
@@ -99,17 +124,19 @@ class CompiledPool(Pool):
         self._states = jax.jit(jax.vmap(start))(np.zeros(size, np.int32))[0]
 
     def reset(self, index: int, seed: int) -> bytes:
-        self._states, frame = self._reset(self._states, index, seed)
+        self._states, (frame, fault) = self._reset(self._states, index, seed)
+        if np.asarray(fault)[0]:
+            raise self._framed.complaint(fault).in_env(index, ", after a reset")
         return np.asarray(frame).tobytes()
 
     def step(self, actions: Sequence[int | None]) -> list[Outcome]:
         self._states, outcome = self._step(
             self._states, np.array([a or 0 for a in actions], np.int32)
         )
-        frames, rewards, flags = map(np.asarray, outcome)
-        for index in np.flatnonzero(~np.isfinite(rewards)).tolist():
+        frames, rewards, flags, faults = map(np.asarray, outcome)
+        for index in np.flatnonzero(faults[:, 0]).tolist():
             if actions[index] is not None:
-                raise BadValue(f"The reward is {rewards[index]}.").in_env(index)
+                raise self._framed.complaint(faults[index]).in_env(index)
         return list(
             zip(map(np.ndarray.tobytes, frames), rewards.tolist(), flags.tolist(), strict=True)
         )
@@ -145,7 +172,7 @@ class CompiledGame(gymnasium.Env):
 
 
 class CompiledSource(Source):
-    evaluation_width = 50
+    widest_evaluation = 50
 
     def __init__(self, name: str, env: CompiledEnv, public: bool):
         prepare_jax()
@@ -153,6 +180,7 @@ class CompiledSource(Source):
         self.observation_space, self.action_space = env.observation_space, env.action_space
         mask = jax.eval_shape(lambda: env.action_mask(env.reset(_key(0))[0]))
         self.masked = mask is not None
+        self.first_observation = jax.device_get(jax.jit(lambda: env.reset(_key(0))[1])())
 
     def pool(self, layout: Layout, s: Settings, size: int) -> Pool:
         return CompiledPool(Framed(self.env, layout), size)

@@ -14,8 +14,10 @@ from dqnx.envs.compiled import CompiledEnv, CompiledSource
 from dqnx.envs.gym import GymSource
 from dqnx.errors import InputError, import_extra, missing_extra, nearest
 from dqnx.runtime import prepare_jax
+from dqnx.settings.env_kwargs import check_present
 
 _ATARI_ID = re.compile(r"ALE/.*|.*NoFrameskip.*")
+_RETIRED_ATARI_ID = re.compile(r"(\w+)Deterministic-v[04]")
 _VERSIONED = re.compile(r".*-v\d+")
 
 
@@ -26,6 +28,13 @@ def is_public_id(name: str) -> bool:
 
 def open_source(env: Any, env_kwargs: dict[str, Any]) -> Source:
     prepare_jax()
+    check_present(env_kwargs)
+    source = _open(env, env_kwargs)
+    source.given = env
+    return source
+
+
+def _open(env: Any, env_kwargs: dict[str, Any]) -> Source:
     name = usercode.describe(env)
     if isinstance(env, str):
         where, _, last = env.rpartition(":")
@@ -37,7 +46,7 @@ def open_source(env: Any, env_kwargs: dict[str, Any]) -> Source:
             source.name, source.public = env, False
             return source
         env = usercode.find(env)
-    if _is_env(env):
+    if is_env(env):
         if env_kwargs:
             raise InputError("env_kwargs cannot reach an env that is already made.")
         return _from_instance(name, env, None, public=False)
@@ -59,21 +68,27 @@ def _from_id(name: str, env_kwargs: dict[str, Any]) -> Source:
         importlib.import_module("ale_py")
     versions = [spec for spec in gymnasium.registry.values() if spec.id.startswith(f"{name}-v")]
     spec = gymnasium.registry.get(name) or max(versions, key=lambda s: s.version or 0, default=None)
+    if spec is None and (retired := _RETIRED_ATARI_ID.fullmatch(name)):
+        raise _atari_ids(retired[1])
     if spec is None:
         raise InputError(
             f"There is no env {name!r}.{nearest(name, gymnasium.registry)} "
-            "An env of your own is named as file.py:name."
+            f"If a package registers it, name the env as package:{name} (with --env, for a run "
+            "that is already trained). An env of your own is named as file.py:name."
         )
     if spec.entry_point == "ale_py.env:AtariEnv":
         if not _ATARI_ID.fullmatch(name):
-            game = name.partition("-")[0]
-            raise InputError(f"Use ALE/{game}-v5 (sticky actions) or {game}NoFrameskip-v4 (none).")
+            raise _atari_ids(name.partition("-")[0].removesuffix("Deterministic"))
         from dqnx.envs.atari import AtariSource
 
         return AtariSource(spec, env_kwargs)
     # The spec, unlike the id, also works in a process where it was never registered.
     make = functools.partial(_make_registered, spec, **env_kwargs)
     return _from_function(spec.id, make, public=True)
+
+
+def _atari_ids(game: str) -> InputError:
+    return InputError(f"Use ALE/{game}-v5 (sticky actions) or {game}NoFrameskip-v4 (none).")
 
 
 def _make_registered(spec: Any, **kwargs: Any) -> gymnasium.Env:
@@ -91,9 +106,9 @@ def _from_function(name: str, make: Any, public: bool) -> Source:
         if "box2d" in str(error).lower():
             raise missing_extra(name, "box2d") from error
         raise InputError(f"Cannot make {name}: {error}") from error
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise InputError(f"Cannot make {name}: {type(error).__name__}: {error}") from error
-    if not _is_env(env):
+    if not is_env(env):
         raise InputError(
             f"{name} gave {env!r}. An env has reset, step, observation_space and action_space."
         )
@@ -101,13 +116,17 @@ def _from_function(name: str, make: Any, public: bool) -> Source:
 
 
 def _from_instance(name: str, env: Any, make: Any, public: bool) -> Source:
-    if isinstance(env, gymnasium.vector.VectorEnv):
-        raise InputError("Give one env, or a function that makes one, and set num_envs.")
+    # Stable-Baselines3's VecEnv has the second mark.
+    if isinstance(env, gymnasium.vector.VectorEnv) or hasattr(type(env), "step_wait"):
+        raise InputError(
+            f"{type(env).__name__} is a vector of envs, and dqnx makes its own. "
+            "Give one env, or a function that makes one, and set num_envs."
+        )
     if isinstance(env, CompiledEnv):
         return CompiledSource(name, env, public)
     return GymSource(name, env, make, public)
 
 
-def _is_env(thing: Any) -> bool:
+def is_env(thing: Any) -> bool:
     needed = ("reset", "step", "observation_space", "action_space")
     return not isinstance(thing, type) and all(hasattr(thing, name) for name in needed)

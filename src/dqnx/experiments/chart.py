@@ -16,7 +16,7 @@ from dqnx.storage.metrics import Columns
 
 WIDTH, HEIGHT = 400, 250
 LEFT, RIGHT, TOP, BOTTOM = 46, 386, 8, 214
-MOST_POINTS, BAND_POINTS, BAND_RESAMPLES = 300, 50, 300
+MOST_POINTS, BAND_POINTS = 300, 50
 
 
 @dataclasses.dataclass
@@ -93,7 +93,7 @@ def _curve(group: int, dashed: bool, lines: list[tuple[np.ndarray, np.ndarray]])
     values = np.stack([np.interp(grid, x, y) for x, y in lines], -1)
     if dashed:
         return Curve(group, dashed, grid, statistics.interquartile_mean(values))
-    middle, low, high = statistics.estimate([values], BAND_RESAMPLES)
+    middle, low, high = statistics.estimate([values])
     return Curve(group, dashed, grid, middle, (low, high))
 
 

@@ -14,8 +14,8 @@ from dqnx.experiments.onnx_graph import Graph
 from dqnx.learning import layers, scaling
 from dqnx.learning.convolution import far_padding
 from dqnx.learning.heads import Categorical
-from dqnx.learning.model import one_hot_table
 from dqnx.learning.network import Torso
+from dqnx.learning.symbols import one_hot_of, planes_of
 from dqnx.spaces import Part
 from dqnx.spaces.layout import Field
 from dqnx.storage.files import output_path, write_atomic
@@ -28,7 +28,8 @@ def export(agent: Agent | str | Path, file: str | Path) -> Path:
     its outputs are `q_values` and `action`."""
     path = output_path(file, ".onnx")
     agent = as_agent(agent)
-    torso, actions, g = agent.network.torso, agent.model.layout.actions, Graph()
+    torso, layout, g = agent.network.torso, agent.model.layout, Graph()
+    actions = layout.actions
     if not isinstance(torso, Torso):
         raise InputError("Only the built-in networks can be exported, and this agent has its own.")
     inputs = _inputs(g, agent)
@@ -38,11 +39,15 @@ def export(agent: Agent | str | Path, file: str | Path) -> Path:
     ]
     features = _layers(g, torso.layers, g.op("Concat", *branches, axis=1), None)
     q = _head(g, agent, features)
-    taken = {_input_name(part) for part in agent.model.layout.parts}
+    taken = {_input_name(part) for part in layout.parts}
     name = "mask" if "mask" not in taken else "allowed_actions"
     # As in `act`, an agent trained with masks does not go without one.
-    default = None if agent.model.layout.masked else np.ones((1, actions.count), bool)
+    needed = layout.masked and not layout.holds_mask
+    default = None if needed else np.ones((1, actions.count), bool)
     q = g.op("Where", g.input(name, bool, (actions.count,), default), q, -math.inf)
+    for part in layout.parts:
+        if part.is_mask:
+            q = g.op("Where", _own_mask(g, agent, part), q, -math.inf)
     best = g.op("ArgMax", q, axis=1, keepdims=0)
     g.output("q_values", q, np.float32, (actions.count,))
     g.output(
@@ -123,21 +128,67 @@ def _inputs(g: Graph, agent: Agent) -> dict[str, str]:
     for field in layout.fields:
         if field.name == "mask":
             continue
-        lead, wide = (stack,) * (stack > 1), np.int64 if field.name == "symbols" else np.float32
-        raw = [g.cast(g.input(_input_name(p), p.dtype, lead + p.shape), wide) for p in field.parts]
+        lead = (stack,) * (stack > 1)
+        raw = [g.input(_input_name(part), part.dtype, lead + part.shape) for part in field.parts]
         moments = agent.policy.scaling.inputs.get(field.name)
-        if field.name.startswith("image"):
-            inputs[field.name] = _image(g, agent, field, raw[0], moments)
-            continue
-        flat = [g.reshape(x, stack, part.size) for x, part in zip(raw, field.parts, strict=True)]
-        x = g.op("Concat", *flat, axis=2)
-        if field.name == "symbols":
-            owner, value = (column.astype(np.int64) for column in one_hot_table(layout))
-            x = g.cast(g.op("Equal", g.op("Gather", x, owner, axis=2), value), np.float32)
-        vector.append(_standardize(g, x, moments, moments.mean) if moments else x)
+        if field.parts[0].spatial:
+            inputs[field.name] = _image(g, agent, field, g.cast(raw[0], np.float32), moments)
+        elif field.name == "symbols":
+            vector.append(_one_hot(g, agent, _joined(g, agent, field, raw, np.int64)))
+        else:
+            x = _numbers(g, agent, field, raw)
+            vector.append(_standardize(g, x, moments, moments.mean) if moments else x)
     if vector:
         inputs["vector"] = g.op("Flatten", g.op("Concat", *vector, axis=2))
     return inputs
+
+
+def _joined(g: Graph, agent: Agent, field: Field, values: list[str], dtype: Any) -> str:
+    """[batch, stack, size]"""
+    flat = [
+        g.reshape(g.cast(x, dtype), agent.settings.frame_stack, part.size)
+        for x, part in zip(values, field.parts, strict=True)
+    ]
+    return g.op("Concat", *flat, axis=2)
+
+
+def _numbers(g: Graph, agent: Agent, field: Field, raw: list[str]) -> str:
+    """The origin is taken off in 64 bits."""
+    origin = agent.policy.scaling.origin
+    if origin is not None:
+        ends = np.cumsum([part.size for part in field.parts])[:-1]
+        for index, terms in enumerate(np.split(np.asarray(origin), ends)):
+            part = field.parts[index]
+            wide = np.int64 if np.dtype(part.dtype).kind in "iu" else np.float64
+            own = g.constant(terms.astype(wide).sum(-1).reshape(part.shape))
+            raw[index] = g.op("Sub", g.cast(raw[index], wide), own)
+    return _joined(g, agent, field, raw, np.float32)
+
+
+def _one_hot(g: Graph, agent: Agent, symbols: str) -> str:
+    table = one_hot_of(agent.model.layout)
+    x = g.op("Gather", symbols, table.owner.astype(np.int64), axis=2)
+    if table.modulus is not None:
+        x = g.op("Mod", x, table.modulus.astype(np.int64))
+    return g.cast(g.op("Equal", x, table.value.astype(np.int64)), np.float32)
+
+
+def _own_mask(g: Graph, agent: Agent, part: Part) -> str:
+    """An action is allowed if the newest frame forbids none of the entries that it needs."""
+    stack = agent.settings.frame_stack
+    frames = g.reshape(g.cast(_input_name(part), np.float32), stack, part.size)
+    newest = g.reshape(g.slice(frames, 1, stack - 1, stack), part.size)
+    entries = agent.model.layout.actions.mask_entries(part.size)
+    needed = g.op("Gather", g.op("Abs", newest), entries, axis=1)
+    return g.op("Greater", g.op("ReduceMin", needed, axes=[2], keepdims=0), 0.0)
+
+
+def _planes(g: Graph, x: str, board: Part, channels: int) -> str:
+    below, code, above = (column[:, None, None] for column in planes_of(board))
+    cells = g.reshape(x, channels, 1, *board.sides)
+    rise = g.op("Div", g.op("Sub", cells, below), code - below)
+    fall = g.op("Div", g.op("Sub", above, cells), above - code)
+    return g.reshape(g.op("Relu", g.op("Min", rise, fall)), channels * board.planes, *board.sides)
 
 
 def _image(g: Graph, agent: Agent, field: Field, x: str, moments: scaling.Moments | None) -> str:
@@ -153,8 +204,10 @@ def _image(g: Graph, agent: Agent, field: Field, x: str, moments: scaling.Moment
         if field.dtype == np.uint8:
             # Less a hair, so that rounding error cannot lift a whole number.
             x = g.op("Ceil", g.op("Sub", x, 0.5 / shrink**2))
+    if part.planes > 1:
+        x = _planes(g, x, part, stack * before * after)
     if moments is None:
-        return g.op("Div", x, part.peak)
+        return x if part.planes > 1 else g.op("Div", x, part.peak)
     return _standardize(
         g, x, moments, np.tile(np.moveaxis(np.asarray(moments.mean), -1, 0), (stack, 1, 1))
     )

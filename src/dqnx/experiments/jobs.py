@@ -1,5 +1,6 @@
 """One run of a sweep or a search, as a job that any worker can take."""
 
+import contextlib
 import dataclasses
 import io
 import json
@@ -9,56 +10,70 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from dqnx.errors import InputError
 from dqnx.seeds import derive_seed
+from dqnx.spaces import Part
 from dqnx.storage.files import write_atomic
 from dqnx.storage.folder import RunFolder
-from dqnx.training.api import resume, train
+from dqnx.training.api import begin, resume
 from dqnx.training.deploy import evaluate
 
 SCORE_FILE = "score.json"
 # Scoring plays this many times the episodes of one of the run's evaluations.
 SCORE_ROUNDS = 5
-_CODE = ("eval_env", "network", "target", "exploration", "env_kwargs")
 
 
 @dataclasses.dataclass(frozen=True)
 class Job:
     folder: Path
     env: Any
-    arguments: dict[str, Any]  # of `train`
+    code: dict[str, Any]  # the arguments of `train` that are the user's own
+    settings: dict[str, Any]
+    reading: tuple[Part, ...]
     # For each evaluation in turn, the best greedy return so far below which the run is given up.
     bars: tuple[float | None, ...] = ()
 
     def result(self) -> dict[str, Any] | None:
         """What `run` gave, if it has finished."""
-        file = self.folder / SCORE_FILE
-        return json.loads(file.read_bytes()) if file.exists() else None
+        # A score that is missing or damaged is made again, from the run.
+        with contextlib.suppress(FileNotFoundError, ValueError):
+            result = json.loads((self.folder / SCORE_FILE).read_bytes())
+            return result if isinstance(result, dict) and "greedy" in result else None
+        return None
 
     def run(self) -> dict[str, Any]:
         """Trains, or goes on training, then scores the best agent on fresh episodes."""
         logging.getLogger("dqnx").setLevel(logging.ERROR)
-        home, given = RunFolder(self.folder), self.arguments
-        shared: dict[str, Any] = {
-            "callback": self._pruner(home) if self.bars else None,
-            "progress": False,
-        }
+        home, code, kwargs = RunFolder(self.folder), self.code, self.settings["env_kwargs"]
+        callback = self._pruner(home) if self.bars else None
         if home.holds_run():
-            shared |= {name: given.get(name) for name in _CODE}
-            run = resume(self.folder, env=self.env, **shared)
+            again = {name: value for name, value in code.items() if name != "init"}
+            run = resume(
+                home.path,
+                env=self.env,
+                env_kwargs=kwargs,
+                callback=callback,
+                progress=False,
+                **again,
+            )
         else:
-            run = train(self.env, out=self.folder, **given, **shared)
+            run = begin(self.env, "plain", home, code, self.settings, callback, False, self.reading)
         greedy = run.metrics["eval_return"]
         result: dict[str, Any] = {"greedy": greedy[greedy == greedy].tolist()}
         if run.stopped_by != "callback":
-            on_own = given.get("eval_env") is None
+            on_own = "eval_env" not in code
             exam = {
-                "env": self.env if on_own else given["eval_env"],
-                "env_kwargs": given.get("env_kwargs") if on_own else None,
+                "env": self.env if on_own else code["eval_env"],
+                "env_kwargs": kwargs if on_own else {},
                 "episodes": SCORE_ROUNDS * run.settings.eval_episodes,
                 "seed": derive_seed(run.settings.seed, "score"),
             }
-            scored = evaluate(run.agent, **exam)
+            # An agent would bring its own env_kwargs to an eval_env of the same name.
+            scored = evaluate(
+                run.agent if on_own else dataclasses.replace(run.agent, env=None), **exam
+            )
             result |= {"score": scored.mean, "returns": scored.returns.tolist()}
         write_atomic(self.folder / SCORE_FILE, json.dumps(result).encode())
         return result
@@ -67,7 +82,8 @@ class Job:
         def callback(progress: Any) -> bool:
             if progress.eval_return is None:
                 return False
-            greedy = [v for row in home.read_rows() if (v := row["eval_return"]) == v]
+            logged = home.read_log()[0]["eval_return"]
+            greedy = logged[np.isfinite(logged)].tolist() or [progress.eval_return]
             bar = self.bars[len(greedy) - 1] if len(greedy) <= len(self.bars) else None
             return bar is not None and max(greedy) < bar
 
@@ -78,7 +94,7 @@ def attempt(job: Job) -> dict[str, Any]:
     """A job's result, or its error in words: the error itself may not survive the way back."""
     try:
         return job.run()
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         return {"error": f"{type(error).__name__}: {error}"}
 
 
@@ -100,7 +116,7 @@ def pack(folder: Path) -> bytes:
 
 def unpack(files: bytes, folder: Path) -> None:
     """The files that commit something go last, so a stop half way leaves a folder that resumes."""
-    last = ["state/checkpoint.safetensors", SCORE_FILE]
+    last = ["state/checkpoint.safetensors", "last.safetensors", SCORE_FILE]
     with zipfile.ZipFile(io.BytesIO(files)) as archive:
         order = {"run.json": -1} | {name: place + 1 for place, name in enumerate(last)}
         for name in sorted(archive.namelist(), key=lambda name: order.get(name, 0)):

@@ -37,6 +37,11 @@ class Graph:
         self._nodes.append(self.onnx.helper.make_node(kind, names, [result], **attributes))
         return result
 
+    def constant(self, array: np.ndarray) -> str:
+        name = f"constant/{len(self._constants)}"
+        self._constants.append(self.onnx.numpy_helper.from_array(np.asarray(array), name))
+        return name
+
     def cast(self, x: str, dtype: Any) -> str:
         return self.op("Cast", x, to=self._type(dtype))
 
@@ -64,10 +69,7 @@ class Graph:
         if isinstance(value, str):
             return value
         array = np.asarray(value)
-        array = array.astype(np.float32) if array.dtype.kind == "f" else array
-        name = f"constant/{len(self._constants)}"
-        self._constants.append(self.onnx.numpy_helper.from_array(array, name))
-        return name
+        return self.constant(array.astype(np.float32) if array.dtype.kind == "f" else array)
 
     def _type(self, dtype: Any) -> int:
         return self.onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))

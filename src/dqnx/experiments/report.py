@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import logging
 import math
 import os
 from importlib import resources
@@ -35,14 +36,23 @@ class LoggedRun:
         return {name: value for name, value in (values | own).items() if name != "seed"}
 
 
-def report(*folders: str | Path, out: str | Path = "report.html") -> Path:
+def report(*folders: Any, out: str | Path = "report.html") -> Path:
     """Writes the page for run folders, or for folders that hold them. Runs may still be going."""
     path = output_path(out, ".html", ".htm")
-    by_env = collections.defaultdict(list)
-    for home in dict.fromkeys(home for folder in folders for home in _find_runs(Path(folder))):
+    by_env, problems = collections.defaultdict(list), []
+    for home in dict.fromkeys(
+        home for folder in folders for home in _find_runs(RunFolder(folder).path)
+    ):
         folder = RunFolder(home)
-        run = LoggedRun(home, folder.read_manifest(), metrics.to_columns(folder.read_rows()))
-        by_env[run.manifest.env or "Learner"].append(run)
+        try:
+            run = LoggedRun(home, folder.read_manifest(), folder.read_log()[0])
+            by_env[run.manifest.env or "Learner"].append(run)
+        except InputError as error:  # Other programs write files named run.json too.
+            problems.append(error)
+    if not by_env:
+        raise problems[0] if problems else InputError("Name the run folders to report on.")
+    for problem in problems:
+        logging.getLogger("dqnx").warning("Left out of the report: %s", problem)
     source = (resources.files(__package__) / "report.html.jinja").read_text("utf-8")
     page = jinja2.Template(source, autoescape=True).render(
         sections=[_section(env, runs) for env, runs in by_env.items()], colors=COLORS, box=chart
@@ -52,7 +62,7 @@ def report(*folders: str | Path, out: str | Path = "report.html") -> Path:
 
 
 def _find_runs(folder: Path) -> list[Path]:
-    found = sorted(file.parent for file in folder.expanduser().rglob("run.json"))
+    found = sorted(file.parent for file in folder.rglob("run.json"))
     if not found:
         raise InputError(f"{folder} {'holds no run' if folder.exists() else 'does not exist'}.")
     return found

@@ -1,21 +1,24 @@
 """Where jobs run: on this machine's cores, or on a Ray cluster."""
 
 import abc
+import collections
 import contextlib
 import logging
 import os
 import socket
-import threading
-import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from concurrent import futures
 from typing import Any
 
+import jax
 import loky
-import psutil
 
 from dqnx.errors import InputError, import_extra
 from dqnx.experiments.jobs import Job, attempt, attempt_elsewhere, pack, unpack
+from dqnx.experiments.study import Design
+from dqnx.fusion import on_cpu
+from dqnx.memory import free_bytes
+from dqnx.processes import follow
 
 # Jobs share the machine, so each keeps its arithmetic on one core.
 ONE_CORE = {
@@ -23,6 +26,7 @@ ONE_CORE = {
     "OPENBLAS_NUM_THREADS": "1",
     "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
 }
+PROCESS_BYTES = 600_000_000  # Python, JAX and the compiled code
 RETRIES = 3  # of a job whose node died
 Result = dict[str, Any]
 
@@ -65,10 +69,16 @@ class LocalRunner(Runner):
     """Each slot is a process that stays, so it compiles once. Each is a pool of its own, since a
     crash breaks a whole pool."""
 
-    def __init__(self, slots: int | None):
-        self.slots = slots or loky.cpu_count()
+    def __init__(self, slots: int | None, job_bytes: int):
+        self._cards = _visible_cards()
+        wanted = slots or len(self._cards) or loky.cpu_count()
+        fit = max(len(self._cards), 1) * (free_bytes() // (job_bytes + PROCESS_BYTES))
+        self.slots = max(min(wanted, fit), 1)
+        if self.slots < wanted:
+            logging.getLogger("dqnx").warning("Memory allows %d jobs at a time.", self.slots)
         self._idle: list[Any] = []
         self._busy: dict[futures.Future, Any] = {}
+        self._card_of: dict[Any, str] = {}
 
     def submit(self, job: Job) -> futures.Future:
         lane = self._idle.pop() if self._idle else self._new_lane()
@@ -80,6 +90,7 @@ class LocalRunner(Runner):
         lane = self._busy.pop(future)
         if future.exception():
             lane.shutdown(kill_workers=True)
+            self._card_of.pop(lane, None)
         else:
             self._idle.append(lane)
         return future.result()
@@ -89,19 +100,20 @@ class LocalRunner(Runner):
             lane.shutdown(kill_workers=True)
 
     def _new_lane(self) -> Any:
-        env = ONE_CORE if self.slots > 1 else None
-        return loky.ProcessPoolExecutor(1, initializer=_follow, initargs=(os.getpid(),), env=env)
+        env = dict(ONE_CORE) if self.slots > 1 else {}
+        if self._cards:
+            use = collections.Counter(self._card_of.values())
+            env["CUDA_VISIBLE_DEVICES"] = min(self._cards, key=use.__getitem__)
+        lane = loky.ProcessPoolExecutor(1, initializer=follow, initargs=(os.getpid(),), env=env)
+        self._card_of[lane] = env.get("CUDA_VISIBLE_DEVICES", "")
+        return lane
 
 
-def _follow(parent_id: int) -> None:
-    """Ends a worker whose parent was killed, which would otherwise keep its run folder locked."""
-
-    def watch() -> None:
-        while os.getppid() == parent_id and psutil.pid_exists(parent_id):
-            time.sleep(0.2)
-        os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()
+def _visible_cards() -> list[str]:
+    if on_cpu():
+        return []
+    named = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return named.split(",") if named else [str(n) for n in range(jax.local_device_count())]
 
 
 class RayRunner(Runner):
@@ -116,8 +128,12 @@ class RayRunner(Runner):
                 self.ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
             except (ConnectionError, ValueError) as error:
                 raise InputError(f"Cannot join the Ray cluster at {address}: {error}") from error
-        self.slots = slots or max(int(self.ray.cluster_resources().get("CPU", 1)), 1)
+        resources = self.ray.cluster_resources()
+        cards = resources.get("GPU", 0)
+        self.slots = slots or max(int(cards or resources.get("CPU", 1)), 1)
         options = {"num_cpus": 1, "max_retries": RETRIES, "runtime_env": {"env_vars": ONE_CORE}}
+        # Ray hides every card from a job that asks for none. More jobs than cards share them.
+        options["num_gpus"] = cards and 1 / -(-self.slots // cards)
         self._task = self.ray.remote(**options)(attempt_elsewhere)
         self._references: dict[futures.Future, Any] = {}
 
@@ -151,5 +167,9 @@ def _check_reachable(address: str) -> None:
         raise InputError(f"No Ray cluster answers at {address}: {error}.") from error
 
 
-def open_runner(ray: str | None, slots: int | None) -> contextlib.closing[Runner]:
-    return contextlib.closing(RayRunner(ray, slots) if ray else LocalRunner(slots))
+def open_runner(
+    ray: str | None, slots: int | None, designs: Collection[Design]
+) -> contextlib.closing[Runner]:
+    if ray:
+        return contextlib.closing(RayRunner(ray, slots))
+    return contextlib.closing(LocalRunner(slots, max(each.bytes_needed for each in designs)))

@@ -33,17 +33,21 @@ def sweep(
     """
     seeds, slots = study.count("seeds", seeds), jobs and study.count("jobs", jobs)
     envs = list(env) if isinstance(env, list | tuple) else [env]
-    rows, cells, plans = _rows(vary or {}), [], {}
+    rows, names, designs = _rows(vary or {}), {}, {}
     for label, each in zip(_distinct(map(usercode.describe, envs)), envs, strict=True):
         for name, changes in rows.items():
-            sent, given = study.portable(each, study.merged(arguments, changes))
-            settings = study.check(sent, given)
             where = f"{study.folder_name(label)}/{study.folder_name(name)}"
-            plans[where] = study.fingerprint(sent, given, settings)
-            for seed in range(settings.seed, settings.seed + seeds):
-                folder = Path(out).expanduser() / where / f"seed-{seed}"
-                cells.append((label, name, Job(folder, sent, given | {"seed": seed})))
-    with study.claim(out, "sweep", plans) as root, open_runner(ray, slots) as runner:
+            designs[where] = study.design(each, study.merged(arguments, changes))
+            names[where] = label, name
+    with (
+        study.claim(out, "sweep", designs) as root,
+        open_runner(ray, slots, designs.values()) as runner,
+    ):
+        cells = [
+            (*names[where], design.job(root / where / f"seed-{seed}", seed=seed))
+            for where, design in designs.items()
+            for seed in range(design.settings.seed, design.settings.seed + seeds)
+        ]
         return run_cells(runner, cells, root, progress)
 
 

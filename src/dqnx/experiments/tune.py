@@ -16,7 +16,7 @@ from dqnx.experiments.jobs import Job
 from dqnx.experiments.runners import Runner, open_runner
 from dqnx.experiments.sweep import run_cells
 from dqnx.seeds import derive_seed
-from dqnx.settings import Settings, parse_settings, to_toml
+from dqnx.settings import to_toml
 from dqnx.storage.files import write_atomic
 
 # Poor trials are stopped once this many have finished, and after this share of their evaluations.
@@ -62,14 +62,16 @@ def tune(
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     trials, seeds = study.count("trials", trials), study.count("seeds", seeds)
     label, slots = usercode.describe(env), jobs and study.count("jobs", jobs)
-    env, given = study.portable(env, study.merged(arguments, {}))
-    base = study.check(env, given)
-    space = {name: d for name, d in _space(optuna.distributions, base).items() if name not in given}
-    if not space:
+    designs = {"trials": study.design(env, study.merged(arguments, {}))}
+    if not _space(optuna.distributions, designs["trials"]):
         raise InputError("Every setting that tune searches is already given.")
-    plans = {"trials": study.fingerprint(env, given, base)}
-    with study.claim(out, "search", plans) as root, open_runner(ray, slots) as runner:
-        results = Search(optuna, root, env, given, base, space).run(runner, trials, progress)
+    with (
+        study.claim(out, "search", designs) as root,
+        open_runner(ray, slots, designs.values()) as runner,
+    ):
+        design, base = designs["trials"], designs["trials"].settings
+        search = Search(optuna, root, design, _space(optuna.distributions, design))
+        results = search.run(runner, trials, progress)
         scored = [number for number, result in enumerate(results) if "score" in result]
         if not scored:
             raise RunError(f"Every trial failed. The first: {results[0].get('error')}")
@@ -78,18 +80,20 @@ def tune(
         winner, cells = results[best]["settings"], []
         for name, changes in ("default", {}), (f"trial-{best}", winner):
             for index in range(seeds):
-                seed = {"seed": derive_seed(base.seed, "check", index)}
-                job = Job(root / "check" / name / f"seed-{index}", env, given | changes | seed)
+                seed = derive_seed(base.seed, "check", index)
+                job = design.job(root / "check" / name / f"seed-{index}", **changes, seed=seed)
                 cells.append((label, name, job))
         comparison = run_cells(runner, cells, root, progress)
         default, tuned = comparison.rows
         confirmed = len(tuned.scores) == seeds and not tuned.iqm <= default.iqm
-        chosen = study.check(env, given | winner) if confirmed else base
+        chosen = dataclasses.replace(base, **winner) if confirmed else base
         write_atomic(root / "config.toml", to_toml(chosen).encode())
     return Tuning(winner, confirmed, comparison, root / "config.toml", results)
 
 
-def _space(distributions: Any, s: Settings) -> dict[str, Any]:
+def _space(distributions: Any, design: study.Design) -> dict[str, Any]:
+    s = design.settings
+
     def around(value: float, factor: float, high: float = np.inf) -> Any:
         if isinstance(value, int):
             return distributions.IntDistribution(
@@ -114,7 +118,7 @@ def _space(distributions: Any, s: Settings) -> dict[str, Any]:
         space["tau"] = around(s.tau, 10, 1)
     elif s.target_update_interval:
         space["target_update_interval"] = around(s.target_update_interval, 30)
-    return space
+    return {name: values for name, values in space.items() if name not in design.given}
 
 
 @dataclasses.dataclass
@@ -123,16 +127,15 @@ class Search:
 
     optuna: Any
     root: Path
-    env: Any
-    given: dict[str, Any]
-    base: Settings
+    design: study.Design
     space: dict[str, Any]
 
     def run(self, runner: Runner, trials: int, progress: bool) -> list[dict[str, Any]]:
         file = self.root / "trials.json"
         chosen: list[dict[str, Any]] = json.loads(file.read_bytes()) if file.exists() else []
+        base_seed = self.design.settings.seed
         sampler = self.optuna.samplers.TPESampler(
-            n_startup_trials=RANDOM_TRIALS, seed=derive_seed(self.base.seed, "tune", len(chosen))
+            n_startup_trials=RANDOM_TRIALS, seed=derive_seed(base_seed, "tune", len(chosen))
         )
         search = self.optuna.create_study(direction="maximize", sampler=sampler)
         results: dict[int, dict[str, Any]] = {}
@@ -145,10 +148,13 @@ class Search:
                 if number == len(chosen):
                     chosen.append(trial.params)
                     write_atomic(file, json.dumps(chosen, indent=1).encode())
-                seed = {"seed": derive_seed(self.base.seed, "trial", number)}
+                folder, seed = (
+                    self.root / "trials" / str(number),
+                    derive_seed(base_seed, "trial", number),
+                )
                 # Trials are compared evaluation by evaluation, so none may skip one.
-                arguments = self.given | parse_settings(chosen[number]) | seed | {"eval_share": 0}
-                yield Job(self.root / "trials" / str(number), self.env, arguments, _bars(results))
+                job = self.design.job(folder, **chosen[number], seed=seed, eval_share=0)
+                yield dataclasses.replace(job, bars=_bars(results))
 
         states = self.optuna.trial.TrialState
         for job, result in runner.run(jobs()):

@@ -12,7 +12,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from dqnx.agent import Agent, as_agent
 from dqnx.analysis.curves import COLORS
-from dqnx.envs.gym import mask_reader
+from dqnx.envs.gym_pool import mask_reader
 from dqnx.errors import InputError, import_extra, missing_extra
 from dqnx.seeds import derive_seed
 from dqnx.settings.parsing import parse_value

@@ -11,9 +11,10 @@ import optax
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from dqnx.flags import ENDED, EXPLORED, FIRST, TERMINAL
+from dqnx.fusion import one_copy_of
 from dqnx.keys import ACT, INIT, LEARN, stream_key, stream_keys
+from dqnx.learning import outliers, schedules, update
 from dqnx.learning import scaling as scale
-from dqnx.learning import schedules, update
 from dqnx.learning.bellman import TargetRule
 from dqnx.learning.exploration import (
     ENOUGH_CLUES,
@@ -45,6 +46,7 @@ class Training(NamedTuple):
     replay: Replay
     sampler: Any
     running_returns: Float[Array, " env"] | None
+    distances: outliers.Distances | None
     seed: UInt32[Array, ""]
     episodes: Int[Array, ""]
     target_updates: Int[Array, ""]
@@ -76,12 +78,14 @@ class Algorithm:
         if isinstance(self.exploration, HeldActions):
             policy = policy._replace(clues=jnp.zeros(2))
         zero, tracked = jnp.zeros((), jnp.int32), policy.scaling.returns is not None
+        numbers = policy.scaling.inputs.get("numbers")
         return policy, Training(
             target=policy.weights if self.has_target else None,
             optimizer=self.optimizer.init(policy.weights),
             replay=self.ring.empty(),
             sampler=self.sampler.empty(),
             running_returns=jnp.zeros(self.settings.num_envs) if tracked else None,
+            distances=None if numbers is None else outliers.no_distances(len(numbers.mean)),
             seed=seed,
             episodes=zero,
             target_updates=zero,
@@ -109,6 +113,7 @@ class Algorithm:
         seed, draws, steps, episodes = clock
         keys = stream_keys(seed, ACT, draws + jnp.arange(len(stacks), dtype=jnp.uint32))
         q = self.model.q_values(policy, stacks, jax.random.fold_in(keys[0], 1))
+        q = one_copy_of(q)
         epsilon = jnp.broadcast_to(schedules.epsilon(self.settings, steps, episodes), len(q))
         explore = self.exploration
         if policy.clues is not None:
@@ -153,11 +158,11 @@ class Algorithm:
     def _store(
         self, policy: Policy, state: Training, steps: Transitions
     ) -> tuple[Policy, Training]:
-        s, scaling = self.settings, policy.scaling
+        s = self.settings
         if s.clip_rewards:
             steps = steps._replace(reward=jnp.clip(steps.reward, -1, 1))
-        seen = self.model.layout.decode(steps.frame.reshape(-1, self.ring.words))
-        inputs = {name: scale.observe(old, seen[name]) for name, old in scaling.inputs.items()}
+        frames = steps.frame.reshape(-1, self.ring.words)
+        scaling, distances = self._follow_inputs(policy.scaling, state.distances, frames)
         returns, running = scaling.returns, state.running_returns
         if returns is not None and running is not None:
             discounts = jnp.where(steps.flags & TERMINAL, 0, s.gamma)
@@ -167,8 +172,29 @@ class Algorithm:
             policy = policy._replace(clues=clues)
         replay = self.ring.store(state.replay, steps)
         sampler = self.sampler.admit(state.sampler, replay, state.replay.oldest)
-        policy = policy._replace(scaling=scaling._replace(inputs=inputs, returns=returns))
-        return policy, state._replace(replay=replay, sampler=sampler, running_returns=running)
+        policy = policy._replace(scaling=scaling._replace(returns=returns))
+        return policy, state._replace(
+            replay=replay, sampler=sampler, running_returns=running, distances=distances
+        )
+
+    def _follow_inputs(
+        self, scaling: scale.Scaling, distances: outliers.Distances | None, frames: Array
+    ) -> tuple[scale.Scaling, outliers.Distances | None]:
+        if scaling.origin is not None:
+            terms = self.model.layout.decode(frames)["numbers"]
+            origin = jax.lax.cond(
+                scaling.inputs["numbers"].seen == 0,
+                lambda: terms[outliers.median_rows(terms[..., 0]), jnp.arange(terms.shape[1])],
+                lambda: scaling.origin,
+            )
+            scaling = scaling._replace(origin=origin)
+        seen, inputs = self.model.features(scaling, frames), dict(scaling.inputs)
+        if distances is not None:
+            distances, inputs["numbers"], seen["numbers"] = outliers.screen(
+                distances, inputs["numbers"], seen["numbers"]
+            )
+        inputs = {name: scale.observe(moments, seen[name]) for name, moments in inputs.items()}
+        return scaling._replace(inputs=inputs), distances
 
     def _learn_group(
         self, index: Array, block: Array, replay: Replay, policy: Policy, state: Training
@@ -258,4 +284,12 @@ class Algorithm:
         return max(size for size in range(1, max(most, 1) + 1) if s.gradient_steps % size == 0)
 
 
-algorithm_of = functools.lru_cache(maxsize=16)(Algorithm)
+def algorithm_of(
+    model: Model, rule: TargetRule | None, exploration: Exploration | None
+) -> Algorithm:
+    # As in `model_of`, nothing that holds a user's code is kept.
+    built_in = rule is None and exploration is None
+    return (_cached_algorithm if built_in else Algorithm)(model, rule, exploration)
+
+
+_cached_algorithm = functools.lru_cache(maxsize=16)(Algorithm)

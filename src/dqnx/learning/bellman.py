@@ -14,6 +14,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
+from dqnx.fusion import on_cpu
+
 
 class Lookahead(NamedTuple):
     """What a target rule may read, in reward units. A masked action's value is −inf.
@@ -44,6 +46,8 @@ def td_error(target: ArrayLike, q: ArrayLike) -> Array:
 
 
 def greedy(q: Float[Array, "*batch actions"]) -> Float[Array, "*batch actions"]:
+    if not on_cpu():  # There, XLA may round q and its maximum differently, and nothing would match.
+        return jax.nn.one_hot(q.argmax(-1), q.shape[-1])
     # Two plain reductions are several times quicker than XLA's argmax.
     actions = jnp.arange(q.shape[-1], dtype=jnp.float32)
     first_best = jnp.where(q == q.max(-1, keepdims=True), actions, jnp.inf).min(-1, keepdims=True)

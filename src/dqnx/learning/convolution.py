@@ -13,7 +13,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from dqnx.fusion import computed_once
+from dqnx.fusion import computed_once, on_cpu
 
 Images = Float[Array, "batch height width channels"]
 Kernel = Float[Array, "side side inputs outputs"]
@@ -26,7 +26,7 @@ def convolve(images: Images, kernel: Kernel, stride: int) -> Images:
     """Pads the far edges with zeros where the stride would leave pixels unseen."""
     edges = [(0, far_padding(side, len(kernel), stride)) for side in images.shape[1:3]]
     images = jnp.pad(images, [(0, 0), *edges, (0, 0)])
-    if jax.default_backend() == "cpu":
+    if on_cpu():
         return by_patches(images, kernel, stride)
     return by_lax(images, kernel, stride)
 

@@ -9,7 +9,8 @@ import numpy as np
 
 from dqnx.learning import scaling
 from dqnx.learning.layers import Dense, LeakyReLU, RMSNorm
-from dqnx.learning.model import Model, Policy, one_hot_table
+from dqnx.learning.model import Model, Policy
+from dqnx.learning.symbols import one_hot_of
 
 # Beyond this many multiplications in one layer, JAX is as quick.
 MOST_PRODUCTS = 250_000
@@ -32,7 +33,8 @@ class HostQ:
         self._normalize, self._dueling = model.settings.normalize, network.dueling
         self._per_action = model.head.outputs
         self._names = [field.name for field in model.layout.fields]
-        self._one_hot = one_hot_table(model.layout) if "symbols" in self._names else None
+        self._one_hot = one_hot_of(model.layout) if "symbols" in self._names else None
+        self._bare = self._names == ["numbers"] and len(model.layout.fields[0].shape) == 1
         self._prepare(policy.scaling)
 
     def load(self, policy: Policy) -> None:
@@ -42,7 +44,7 @@ class HostQ:
 
     def __call__(self, stacks: bytes) -> np.ndarray:
         """[rows, actions], with −inf for masked actions."""
-        if self._names == ["numbers"]:
+        if self._bare:
             fields = {"numbers": np.frombuffer(stacks, np.float32).reshape(-1, self._layout.words)}
         else:
             rows = np.frombuffer(stacks, self._layout.word).reshape(-1, self._layout.words)
@@ -63,18 +65,20 @@ class HostQ:
 
     def _inputs(self, fields: dict[str, np.ndarray]) -> np.ndarray:
         x = fields.get("numbers")
+        if x is not None and x.ndim > 2:
+            x = scaling.from_origin(self._scaling, x)  # type: ignore[arg-type, assignment]
         if x is not None and self._moments:
             x = (x - self._moments[0]) * self._moments[1]
             np.minimum(np.maximum(x, -_LIMIT, out=x), _LIMIT, out=x)
         if self._one_hot:
-            owner, value = self._one_hot
-            symbols = (fields["symbols"][:, owner] == value).astype(np.float32)
+            symbols = self._one_hot(fields["symbols"])
             x = symbols if x is None else np.concatenate([x, symbols], 1)
         assert x is not None
         return x if self._stack == 1 else x.reshape(len(x) // self._stack, -1)
 
     def _prepare(self, source: scaling.Scaling) -> None:
-        moments = source.inputs and jax.tree.map(np.array, source.inputs["numbers"])
+        self._scaling = source = jax.tree.map(np.array, source)
+        moments = source.inputs.get("numbers")
         self._moments = moments and (moments.mean, scaling.inverse_spread(moments))
         # The way from outputs to Q-values is linear, so the output layer can take it once.
         self._to_q = [self._as_q(np.asarray(array), source) for array in self._output]

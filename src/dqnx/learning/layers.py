@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from dqnx.fusion import computed_once
+from dqnx.fusion import computed_once, on_cpu
 from dqnx.learning.convolution import convolve
 
 
@@ -73,7 +73,7 @@ class Dense(Layer):
 
     def __call__(self, x: Array, key: Array | None = None) -> Array:
         weight, bias = self.drawn(key)
-        return _product(x, weight) + bias
+        return (_product(x, weight) if on_cpu() else x @ weight) + bias
 
 
 @final
@@ -131,7 +131,14 @@ class LineMaxima(Layer):
     """
 
     def __call__(self, x: Array, key: Array | None = None) -> Array:
-        return jnp.concatenate([x.max(2), x.max(1)], axis=1).reshape(len(x), -1)
+        return jnp.concatenate([_maximum(x, 2), _maximum(x, 1)], axis=1).reshape(len(x), -1)
+
+
+def _maximum(x: Array, axis: int) -> Array:
+    if on_cpu():
+        return x.max(axis)
+    # The gradient of `max` looks for entries that equal it, and a GPU's rounding may leave none.
+    return jnp.take_along_axis(x, x.argmax(axis, keepdims=True), axis).squeeze(axis)
 
 
 @final

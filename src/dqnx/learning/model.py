@@ -1,7 +1,6 @@
 """From stored frames to Q-values: scaling, network and head, as one pure function."""
 
 import functools
-import math
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -18,6 +17,7 @@ from dqnx.learning.heads import head_of
 from dqnx.learning.network import Inputs, QNetwork, Shapes, TorsoMaker, tile_side
 from dqnx.learning.packing import Packed, Packing
 from dqnx.learning.shifting import Shift, shifted
+from dqnx.learning.symbols import one_hot_of, planes_of
 from dqnx.runtime import prepare_jax, tuned_jit
 from dqnx.settings import Settings
 from dqnx.spaces import Layout
@@ -42,7 +42,12 @@ class Model:
             raise InputError("dqnx computes in 32 bits. Turn JAX's jax_enable_x64 off.")
         self.layout, self.settings, self.make_torso = layout, settings, make_torso
         self.head = head_of(settings)
-        self.shapes = _input_shapes(layout, settings.frame_stack)
+        self.feature_shapes = _feature_shapes(layout)
+        self.shapes = _input_shapes(self.feature_shapes, settings.frame_stack)
+        # Beside a picture, a board is spared what is meant for pictures.
+        spatial = {field.name: field.parts[0] for field in layout.fields if "image" in field.name}
+        pictures = [name for name, part in spatial.items() if part.role == "image"]
+        self.pictures = tuple(pictures or spatial)
         network = eqx.filter_eval_shape(lambda: self._new_network(stream_key(0, INIT, 0)))
         arrays, self._rest = eqx.partition(network, lambda x: isinstance(x, jax.ShapeDtypeStruct))
         if any(leaf.dtype != np.float32 for leaf in jax.tree.leaves(arrays)):
@@ -63,14 +68,17 @@ class Model:
     def new_scaling(self) -> scale.Scaling:
         s, categorical = self.settings, self.settings.head == "categorical"
         inputs = {
-            field.name: scale.no_moments(field.shape)
-            for field in self.layout.fields
-            if s.scale_observations and field.name not in ("symbols", "mask")
+            name: scale.no_moments(shape)
+            for name, shape in self.feature_shapes.items()
+            if s.scale_observations and name != "symbols"
         }
+        numbers = self.layout.fields[0]
+        fine = "numbers" in inputs and len(numbers.shape) > 1
         return scale.Scaling(
             inputs,
             unit=jnp.zeros(()) if s.scale_values and not categorical else None,
             returns=jnp.zeros(2) if categorical and s.v_min is None else None,
+            origin=jnp.zeros(numbers.shape) if fine else None,
         )
 
     def pack(self, network: QNetwork) -> Packed:
@@ -79,22 +87,34 @@ class Model:
     def network(self, weights: Packed) -> QNetwork:
         return eqx.combine(self.packing.unpack(weights), self._rest)
 
+    def features(self, scaling: scale.Scaling, frames: Array) -> dict[str, Array]:
+        """Each field of frames [..., words] but the mask, before it is scaled."""
+        features = self.layout.decode(frames)
+        for field in self.layout.fields:
+            x = features[field.name]
+            if field.name == "mask":
+                del features["mask"]
+            elif field.name == "numbers" and len(field.shape) > 1:
+                features["numbers"] = scale.from_origin(scaling, x)
+            elif field.name == "symbols":
+                features["symbols"] = one_hot_of(self.layout)(x)
+            elif field.parts[0].planes > 1:
+                features[field.name] = planes_of(field.parts[0])(x, jnp)
+        return features
+
     def inputs(self, scaling: scale.Scaling, stacks: Stacks, shift: Shift | None = None) -> Inputs:
         """What the torso sees. Stacked frames lie side by side, or as further channels."""
-        decoded, inputs, vector = self.layout.decode(stacks), {}, []
-        for field in self.layout.fields:
-            x, moments = decoded[field.name], scaling.inputs.get(field.name)
-            if field.name == "numbers":
+        features, inputs, vector = self.features(scaling, stacks), {}, []
+        for field in self.layout.fields[: len(features)]:
+            x, moments = features[field.name], scaling.inputs.get(field.name)
+            if not field.parts[0].spatial:
                 vector.append(x if moments is None else scale.standardize(moments, x))
-            elif field.name == "symbols":
-                owner, value = one_hot_table(self.layout)
-                x = x if x.shape[-1] == 1 else x[..., owner]
-                vector.append((x == value).astype(jnp.float32))
-            elif field.name != "mask":
-                tile = 1 if self.make_torso else tile_side(self.settings.conv_arch, field.shape)
-                if shift is not None:
-                    x, moments = shifted(x, moments, self.settings.max_shift, shift)
-                inputs[field.name] = _image_input(x, moments, field.parts[0].peak, tile)
+                continue
+            tile = 1 if self.make_torso else tile_side(self.settings.conv_arch, field.shape)
+            if shift is not None and field.name in self.pictures:
+                x, moments = shifted(x, moments, self.settings.max_shift, shift)
+            peak = field.parts[0].peak if field.parts[0].planes == 1 else 1.0
+            inputs[field.name] = _image_input(x, moments, peak, tile)
         if vector:
             inputs["vector"] = jnp.concatenate(vector, axis=-1).reshape(len(stacks), -1)
         return inputs
@@ -128,38 +148,38 @@ class Model:
 
     def _new_network(self, key: Array) -> QNetwork:
         actions, outputs = self.layout.actions.count, self.head.outputs
-        return QNetwork(self.shapes, actions, outputs, self.settings, self.make_torso, key)
+        return QNetwork(
+            self.shapes, self.pictures, actions, outputs, self.settings, self.make_torso, key
+        )
 
 
 def model_of(layout: Layout, settings: Settings, make_torso: TorsoMaker | None) -> Model:
-    # Parts that differ in dtype are equal, but may be stored differently.
-    return _cached_model(layout, layout.word, layout.nbytes, settings.for_compiling(), make_torso)
+    # A user's code may have changed since it was last traced, so nothing of it is kept.
+    make = _cached_model if make_torso is None else Model
+    return make(layout, settings.for_compiling(), make_torso)
 
 
-@functools.lru_cache(maxsize=16)
-def _cached_model(layout: Layout, word: Any, nbytes: int, *rest: Any) -> Model:
-    return Model(layout, *rest)
+_cached_model = functools.lru_cache(maxsize=16)(Model)
 
 
-def one_hot_table(layout: Layout) -> tuple[np.ndarray, np.ndarray]:
-    """For each one-hot input: which symbol it looks at, and the value that turns it on."""
-    starts = [start for part in layout.parts for start in part.starts]
-    sizes = [size for part in layout.parts for size in part.sizes]
-    values = [np.arange(start, start + size) for start, size in zip(starts, sizes, strict=True)]
-    return np.repeat(np.arange(len(sizes)), sizes), np.concatenate(values).astype(np.int32)
+def _feature_shapes(layout: Layout) -> Shapes:
+    shapes: Shapes = {}
+    for field in layout.fields:
+        if field.name == "numbers":
+            shapes["numbers"] = field.shape[:1]
+        elif field.name == "symbols":
+            shapes["symbols"] = one_hot_of(layout).value.shape
+        elif field.name != "mask":
+            height, width, channels = field.shape
+            shapes[field.name] = (height, width, channels * field.parts[0].planes)
+    return shapes
 
 
-def _input_shapes(layout: Layout, stack: int) -> Shapes:
+def _input_shapes(features: Shapes, stack: int) -> Shapes:
     shapes: Shapes = {
-        field.name: (*field.shape[:2], field.shape[2] * stack)
-        for field in layout.fields
-        if field.name.startswith("image")
+        name: (*shape[:2], shape[2] * stack) for name, shape in features.items() if len(shape) > 1
     }
-    width = sum(
-        sum(part.sizes) if part.role == "symbols" else math.prod(part.shape)
-        for part in layout.parts
-        if part.role != "image"
-    )
+    width = sum(shape[0] for shape in features.values() if len(shape) == 1)
     return shapes | ({"vector": (width * stack,)} if width else {})
 
 

@@ -40,21 +40,23 @@ class Torso(eqx.Module):
     branches: dict[str, tuple[Layer, ...]]
     layers: tuple[Layer, ...]
 
-    def __init__(self, shapes: Shapes, s: Settings, key: Array):
+    def __init__(self, shapes: Shapes, pictures: tuple[str, ...], s: Settings, key: Array):
         keys = (jax.random.fold_in(key, index) for index in range(1 << 16))
         self.branches, width = {}, 0
         for name, shape in shapes.items():
             branch: list[Layer] = []
             if name != "vector":
+                still_weight = s.still_weight if name in pictures else 1.0
+                pooled = s.pool_lines and name in pictures
                 for channels, side, stride in fit_convolutions(s.conv_arch, min(shape[:2])):
                     kernel = (side, side, shape[2], channels)
                     init_range = s.init_range or s.conv_init * math.prod(kernel[:-1]) ** -0.5
                     weights = draw_weights(kernel, init_range, next(keys))
                     frames = 1 if branch else s.frame_stack
-                    branch += Conv(*weights, stride, frames, s.still_weight), ReLU()
+                    branch += Conv(*weights, stride, frames, still_weight), ReLU()
                     shape = (*(output_side(n, side, stride) for n in shape[:2]), channels)
-                branch.append(LineMaxima() if s.pool_lines else Flatten())
-                shape = (shape[0] + shape[1], shape[2]) if s.pool_lines else shape
+                branch.append(LineMaxima() if pooled else Flatten())
+                shape = (shape[0] + shape[1], shape[2]) if pooled else shape
             self.branches[name] = tuple(branch)
             width += math.prod(shape)
         layers: list[Layer] = []
@@ -91,6 +93,7 @@ class QNetwork(eqx.Module):
     def __init__(
         self,
         shapes: Shapes,
+        pictures: tuple[str, ...],
         actions: int,
         per_action: int,
         s: Settings,
@@ -101,7 +104,7 @@ class QNetwork(eqx.Module):
         example = {name: jax.ShapeDtypeStruct((1, *shape), "f4") for name, shape in shapes.items()}
         try:
             if make_torso is None:
-                self.torso = Torso(shapes, s, torso_key)
+                self.torso = Torso(shapes, pictures, s, torso_key)
             else:
                 self.torso = UserTorso(make_torso(_bare(shapes), torso_key))
             width = jax.eval_shape(lambda inputs: self.torso(inputs), example).shape[-1]

@@ -28,6 +28,8 @@ class Scaling(NamedTuple):
     inputs: dict[str, Moments]
     unit: Float[Array, ""] | None  # reward units in one unit of output; 0 until a reward is seen
     returns: Float[Array, " 2"] | None  # the lowest and highest discounted sums seen
+    # For numbers too fine for one float32: a typical value's terms, which are taken off first.
+    origin: Float[Array, "size terms"] | None = None
 
 
 def no_moments(shape: tuple[int, ...]) -> Moments:
@@ -49,6 +51,11 @@ def observe(moments: Moments, batch: Array) -> Moments:
     added = jnp.maximum(power - share * jnp.square(shift), 0)
     added = added if moments.variance.ndim else added.mean()
     return Moments(count, mean + share * shift, moments.variance * (1 - share) + share * added)
+
+
+def from_origin(scaling: Scaling, numbers: Array) -> Array:
+    """Numbers [..., size, terms] as one float32 each. Large terms cancel before any are added."""
+    return numbers[..., 0] if scaling.origin is None else (numbers - scaling.origin).sum(-1)
 
 
 def inverse_spread(moments: Moments) -> Array:

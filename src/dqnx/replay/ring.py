@@ -78,8 +78,8 @@ class Ring:
 
     def empty(self) -> Replay:
         zero = jnp.zeros((), jnp.int32)
-        # Left unwritten, so that memory is taken only as replay fills.
-        frames = jnp.empty((self.frame_slots, self.words), self.word)
+        # All its memory is taken now, so a run that has begun cannot outgrow it.
+        frames = jnp.zeros((self.frame_slots, self.words), self.word)
         records = jnp.zeros((self.size, self.stack + 4), jnp.int32)
         stacks = jnp.zeros((self.num_envs, self.stack), jnp.int32)
         return Replay(frames, records, stacks, zero, zero, zero)

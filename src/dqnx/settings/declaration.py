@@ -45,6 +45,9 @@ class Settings:
     seed: int = _run(0, "Decides every random draw of the run.", 0, 2**63 - 1)
     num_envs: int = _run(1, "Copies of the env that step together.", 1, 65_536)
     env_kwargs: dict[str, Any] = _run({}, "Keyword arguments for the env.")  # noqa: RUF009
+    read_as: str | dict[str, str] | None = _run(  # noqa: RUF009
+        None, "Read the observation as numbers, symbols or image; or one of those for each key."
+    )
     workers: int = _run(0, "Processes that step slow envs (0: this one).", 0, 1024)
     eval_every: int = _run(10_000, "Period of greedy evaluation (0: off).")
     eval_share: float = _run(

@@ -1,6 +1,5 @@
 """Turns what users type, in Python, on the command line or in a file, into checked values."""
 
-import json
 import math
 import numbers
 import re
@@ -13,6 +12,7 @@ import numpy as np
 
 from dqnx.errors import InputError, nearest
 from dqnx.settings.declaration import DECLARED, TWINS
+from dqnx.settings.env_kwargs import parse_keywords
 
 _STABLE_BASELINES = {
     "total_timesteps": "steps",
@@ -32,8 +32,17 @@ _STABLE_BASELINES = {
     "optimize_memory_usage": "no such setting: replay always keeps each observation once",
     "replay_buffer_class": "prioritized or n_steps",
 }
-_BOOLEANS = {"true": True, "yes": True, "on": True, "1": True}
-_BOOLEANS |= {"false": False, "no": False, "off": False, "0": False}
+# Thousands in one country, and decimals in another.
+_GROUPED = r"[1-9]\d{0,2}([.,]\d{3})+"
+BOOLEANS = {"true": True, "yes": True, "on": True, "1": True}
+BOOLEANS |= {"false": False, "no": False, "off": False, "0": False}
+
+
+class Decimal(float):
+    """A number from a file that remembers how it was written."""
+
+    def __init__(self, text: str):
+        self.text = text
 
 
 def parse_settings(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -77,9 +86,11 @@ def parse_value(name: str, value: Any) -> Any:
         if unset:
             return None
         kind = typing.get_args(kind)[0]
+    if name == "read_as":
+        return _roles(value)
     origin = typing.get_origin(kind)
     if origin is dict:
-        return {} if unset else _keywords(name, value)
+        return {} if unset else parse_keywords(name, value)
     if origin is tuple:
         return _layers(name, value, width=3 if typing.get_args(kind)[0] is not int else 1)
     if origin is Literal:
@@ -95,7 +106,10 @@ def parse_value(name: str, value: Any) -> Any:
 def parse_number(
     name: str, value: Any, kind: type, low: float, high: float, positive: bool = False
 ) -> Any:
-    number = value
+    number, text = value, value.text if isinstance(value, Decimal) else value
+    if kind is int and isinstance(text, str) and re.fullmatch(_GROUPED, text.strip()):
+        digits = re.sub(r"\D", "", text)
+        raise InputError(f"{name} is {text}, which is ambiguous. Write {digits} if that is meant.")
     if isinstance(value, str):
         try:
             number = int(value) if value.strip().isdigit() else float(value)
@@ -115,9 +129,9 @@ def parse_number(
 
 def _boolean(name: str, value: Any) -> bool:
     word = str(value).strip().lower()
-    if word not in _BOOLEANS:
+    if word not in BOOLEANS:
         raise InputError(f"{name} must be true or false, not {value!r}.")
-    return _BOOLEANS[word]
+    return BOOLEANS[word]
 
 
 def _choice(name: str, value: Any, choices: tuple[str, ...]) -> str:
@@ -130,6 +144,8 @@ def _choice(name: str, value: Any, choices: tuple[str, ...]) -> str:
 
 def _layers(name: str, value: Any, width: int) -> tuple[Any, ...]:
     if isinstance(value, str):
+        if grouped := re.search(r"\b\d{1,3},0\d\d\b", value):
+            raise InputError(f"{name} has {grouped[0]}. Write sizes without a thousands separator.")
         value = [word for word in re.split(r"[\s,x×\[\]()]+", value) if word]
     flat = np.ravel(np.array(value, dtype=object))
     sizes = [parse_number(f"Each entry of {name}", v, int, 1, 1 << 30) for v in flat]
@@ -140,21 +156,12 @@ def _layers(name: str, value: Any, width: int) -> tuple[Any, ...]:
     return tuple(tuple(sizes[i : i + width]) for i in range(0, len(sizes), width))
 
 
-def _keywords(name: str, value: Any) -> dict[str, Any]:
-    """A mapping, a JSON object, or words of the form key=value."""
-    if isinstance(value, Mapping):
-        return dict(value)
-    text = str(value).strip()
-    if text.startswith("{") and isinstance(whole := _literal(text), dict):
-        return whole
-    pairs = [word.partition("=") for word in re.split(r"[\s,]+(?=\w+=)", text) if word]
-    if not all(key.isidentifier() and sign for key, sign, _ in pairs):
-        raise InputError(f"{name} must be a JSON object or key=value pairs, not {value!r}.")
-    return {key: _literal(word) for key, _, word in pairs}
-
-
-def _literal(text: str) -> Any:
-    try:
-        return json.loads({"True": "true", "False": "false", "None": "null"}.get(text, text))
-    except ValueError:
-        return text
+def _roles(value: Any, prefix: str = "") -> Any:
+    """One word, or a word for each key. The keys of nested spaces are joined with dots."""
+    if not isinstance(value, Mapping) and not re.search("[={]", str(value)):
+        return _choice("read_as", value, ("numbers", "symbols", "image"))
+    roles: dict[str, str] = {}
+    for key, member in parse_keywords("read_as", value).items():
+        role = _roles(member, f"{prefix}{key}.")
+        roles |= role if isinstance(role, dict) else {f"{prefix}{key}": role}
+    return roles

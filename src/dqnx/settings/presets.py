@@ -11,12 +11,20 @@ _SHARED: Values = {
     "scale_values": True,
     "normalize": True,
     "dueling": True,
+    # A Huber loss or a clipped gradient would make light of a rare, large outcome.
     "loss": "squared",
+    "max_grad_norm": 0.0,
+    "n_steps_greedy": True,
     "overlap": True,
     "held_actions": 0.25,
     "train_freq": 64,
 }
-_PRIORITIZED: Values = {"prioritized": True, "priority_beta_steps": 10_000_000}
+# With full importance weights, priorities change what is looked at, and not what is learned.
+_PRIORITIZED: Values = {
+    "prioritized": True,
+    "priority_beta": 1.0,
+    "priority_beta_steps": 10_000_000,
+}
 
 DEFAULTS: dict[Kind, Values] = {
     "vector": _SHARED
@@ -26,7 +34,6 @@ DEFAULTS: dict[Kind, Values] = {
         "net_arch": (128, 128),
         "double": True,
         "n_steps": 10,
-        "n_steps_greedy": True,
         "learning_rate": 1e-3,
         "learning_rate_steps": 150_000,
         "batch_size": 64,
@@ -47,7 +54,6 @@ DEFAULTS: dict[Kind, Values] = {
         "net_arch": (128,),
         "priority_alpha": 0.7,
         "n_steps": 5,
-        "n_steps_greedy": True,
         "learning_rate": 1e-3,
         "learning_rate_steps": 2_000_000,
         "learning_rate_floor": 0.2,
@@ -81,7 +87,6 @@ DEFAULTS: dict[Kind, Values] = {
         "conv_init": 0.33,
         "pool_lines": True,
         "net_arch": (256,),
-        "head": "quantile",
         "quantiles": 16,
         "priority_alpha": 0.5,
         "gamma": 0.985,
@@ -111,6 +116,15 @@ DEFAULTS: dict[Kind, Values] = {
 
 # The standard Atari protocol, under every preset.
 ATARI: Values = {"frame_stack": 4, "clip_rewards": True, "life_loss": True}
+# Its rewards are clipped, so Q is no true mean anyway, and the default takes what scores best.
+ATARI_DEFAULT: Values = {
+    "head": "quantile",
+    "priority_beta": 0.4,
+    "max_grad_norm": 10.0,
+    "n_steps_greedy": False,
+}
+# Without strides, the dense layer after a large board would be huge.
+LARGE_BOARD_DEFAULT: Values = {"conv_arch": ((16, 4, 2), (32, 4, 2))}
 
 _NATURE_NETWORK: Values = {"net_arch": (512,), "eval_every": 250_000, "eval_episodes": 8}
 _RAINBOW: Values = {
@@ -120,6 +134,8 @@ _RAINBOW: Values = {
     "prioritized": True,
     "head": "categorical",
     "priority_alpha": 0.5,
+    "priority_beta": 0.4,
+    "max_grad_norm": 10.0,
     "gamma": 0.99,
     "n_steps": 3,
     "n_steps_period": 0,
@@ -130,6 +146,7 @@ _RAINBOW: Values = {
     "held_actions": 0.0,
     "temperature": 0.0,
 }
+_PLAIN: Values = {}
 # A Fraction is that share of the run's steps.
 _VANILLA: Values = {"epsilon_steps": Fraction(1, 10)}
 _NATURE: Values = _NATURE_NETWORK | {
@@ -168,6 +185,7 @@ _TEXTBOOK: Values = {
 
 PRESETS: dict[str, dict[Kind, Values]] = {
     "default": DEFAULTS,
+    "plain": dict.fromkeys(DEFAULTS, _PLAIN),
     "textbook": dict.fromkeys(DEFAULTS, _TEXTBOOK),
     "vanilla": {
         "vector": _VANILLA,

@@ -7,7 +7,7 @@ from typing import Any
 
 from dqnx.errors import InputError, nearest
 from dqnx.settings.declaration import TWINS, Settings
-from dqnx.settings.presets import ATARI, PRESETS, Kind
+from dqnx.settings.presets import ATARI, ATARI_DEFAULT, LARGE_BOARD_DEFAULT, PRESETS, Kind, Values
 
 # Whoever names a key expects it to act as named, so a preset's value of its companion is dropped.
 COMPANIONS = {
@@ -28,7 +28,10 @@ class Task:
 
     kind: Kind
     atari: bool = False
-    one_copy: bool = False
+    one_copy: bool = False  # the user gave an instance
+    shared: bool = False  # copies in one process disturb each other
+    own_order: bool = False  # every new copy plays the same episodes, whatever their seeds
+    large_board: bool = False
 
 
 def check_preset(preset: str | None) -> str:
@@ -41,17 +44,29 @@ def check_preset(preset: str | None) -> str:
     return name
 
 
-def resolve(task: Task, preset: str | None, given: Mapping[str, Any]) -> Settings:
-    """`given` has been through `parse_settings`."""
+def resolve(
+    task: Task, preset: str | None, given: Mapping[str, Any], as_it_was: Values | None = None
+) -> Settings:
+    """`given` has been through `parse_settings`. `as_it_was` stands in for the preset's values."""
     values = Settings().as_dict()
     if task.one_copy and given.get("num_envs", 1) != 1:
         raise InputError(
             "One env instance cannot be several envs. "
             "Leave num_envs out, or give a function that makes a new env."
         )
+    processes = max(given.get("workers", 0), 1)
+    if task.shared and given.get("num_envs", 1) > processes:
+        raise InputError(
+            f"Copies of this env disturb each other, so num_envs cannot be {given['num_envs']}. "
+            "Leave it out, or give each copy a process of its own with workers."
+        )
+    default = check_preset(preset) == "default" and not as_it_was
     for layer in (
         ATARI if task.atari else {},
-        PRESETS[check_preset(preset)][task.kind],
+        as_it_was or PRESETS[check_preset(preset)][task.kind],
+        ATARI_DEFAULT if default and task.atari else {},
+        LARGE_BOARD_DEFAULT if default and task.large_board else {},
+        {"num_envs": processes} if task.shared or task.own_order else {},
         {"num_envs": 1} if task.one_copy else {},
         given,
     ):

@@ -67,15 +67,21 @@ class Actions:
             index = index * size + int(value) - start
         return index
 
-    def allowed(self, mask: Any, lead: tuple[int, ...] = ()) -> np.ndarray:
+    def allowed(self, mask: Any, lead: tuple[int, ...] = (), xp: Any = np) -> Any:
         """A flag for each index. A mask over each dimension's own choices is expanded."""
         if isinstance(mask, tuple | list) and self.shape and not lead and np.ndim(mask[0]):
-            mask = np.concatenate(mask)
-        flags = np.asarray(mask) != 0
-        # Where the two lengths agree, as for [2, 2], sb3-contrib's reading wins.
-        if len(self.sizes) > 1 and flags.shape == (*lead, sum(self.sizes)):
-            offsets = np.cumsum((0, *self.sizes[:-1])) - self.starts
-            return flags[..., self.table.reshape(self.count, -1) + offsets].all(-1)
-        if flags.shape != (*lead, self.count):
+            mask = xp.concatenate(mask)
+        flags = xp.asarray(mask) != 0
+        if flags.shape not in ((*lead, self.count), (*lead, sum(self.sizes))):
             raise BadValue(f"The action mask has shape {flags.shape}, not {(*lead, self.count)}.")
-        return flags
+        if len(self.sizes) == 1:
+            return flags
+        return flags[..., self.mask_entries(flags.shape[-1])].all(-1)
+
+    def mask_entries(self, length: int) -> np.ndarray:
+        """For each index, the entries of a mask of that length that must all be set."""
+        # Where the two lengths agree, as for [2, 2], sb3-contrib's reading wins.
+        if length != sum(self.sizes):
+            return np.arange(self.count)[:, None]
+        offsets = np.cumsum((0, *self.sizes[:-1])) - self.starts
+        return self.table.reshape(self.count, -1) + offsets

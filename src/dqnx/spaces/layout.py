@@ -12,12 +12,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dqnx.errors import BadValue, NotFinite
+from dqnx.errors import BadValue, InputError
+from dqnx.spaces import checks
 from dqnx.spaces.actions import Actions
 from dqnx.spaces.parts import Part
-
-# Beyond this, a variance no longer fits in 32 bits.
-MAX_VALUE = 1e18
 
 
 class Field(NamedTuple):
@@ -45,6 +43,15 @@ class Layout:
     masked: bool = False
     max_image_size: int = 0
 
+    def __post_init__(self) -> None:
+        for part in self._mask_parts:
+            if part.size not in (self.actions.count, sum(self.actions.sizes)):
+                key = ".".join(map(str, part.path))
+                raise InputError(
+                    f"{part.name} has {part.size} entries, and there are {self.actions.count} "
+                    f'actions. If it is no action mask, give read_as={{"{key}": "numbers"}}.'
+                )
+
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "Layout":
         def tuples(record: dict[str, Any]) -> dict[str, Any]:
@@ -57,14 +64,15 @@ class Layout:
     @functools.cached_property
     def fields(self) -> tuple[Field, ...]:
         fields = []
-        for role, dtype in ("numbers", np.dtype(np.float32)), ("symbols", np.dtype(np.int32)):
+        for role in "numbers", "symbols":
             if parts := tuple(part for part in self.parts if part.role == role):
-                fields.append(Field(role, (sum(part.size for part in parts),), dtype, parts))
-        for index, part in enumerate(part for part in self.parts if part.role == "image"):
+                size, terms = sum(part.size for part in parts), max(part.terms for part in parts)
+                shape: tuple[int, ...] = (size,) if terms == 1 else (size, terms)
+                fields.append(Field(role, shape, parts[0].stored_dtype, parts))
+        for index, part in enumerate(part for part in self.parts if part.spatial):
             sides = (-(-side // self.shrink(part)) for side in part.sides)
             shape = (*sides, part.size // math.prod(part.sides))
-            stored = np.dtype(np.uint8 if part.dtype in ("uint8", "bool") else np.float32)
-            fields.append(Field(f"image{index}", shape, stored, (part,)))
+            fields.append(Field(f"image{index}", shape, part.stored_dtype, (part,)))
         if self.masked:
             fields.append(Field("mask", (self.actions.count,), np.dtype(np.uint8), ()))
         return tuple(fields)
@@ -85,7 +93,32 @@ class Layout:
 
     def shrink(self, image: Part) -> int:
         """The whole factor by which an image is made smaller."""
-        return -(-max(image.sides) // self.max_image_size) if self.max_image_size else 1
+        shrinks = self.max_image_size and image.role == "image"
+        return -(-max(image.sides) // self.max_image_size) if shrinks else 1
+
+    @property
+    def holds_mask(self) -> bool:
+        """Whether the observation itself says which actions are allowed."""
+        return bool(self._mask_parts)
+
+    def allowed(self, observation: Any, mask: Any, lead: tuple[int, ...] = (), xp: Any = np) -> Any:
+        """The flags that `mask` and the observation's own mask leave, or None with neither."""
+        allowed = None if mask is None else self.actions.allowed(mask, lead, xp)
+        for part in self._mask_parts:
+            # Of a stack of frames, the newest counts.
+            frames = xp.asarray(part.find_in(observation)).reshape(*lead, -1, part.size)
+            own = self.actions.allowed(frames[..., -1, :], lead, xp)
+            allowed = own if allowed is None else allowed & own
+        return allowed
+
+    def checked_mask(self, observation: Any, mask: Any, ended: bool) -> np.ndarray:
+        """Nothing is chosen after an ending, so there the mask may be empty or missing."""
+        allowed = self.allowed(observation, mask)
+        if allowed is not None and allowed.any():
+            return allowed
+        if not ended:
+            raise checks.mask_complaint(missing=allowed is None)
+        return np.ones(self.actions.count, bool)
 
     def encode(self, observation: Any, mask: np.ndarray | None = None) -> bytes:
         """One checked frame."""
@@ -93,7 +126,7 @@ class Layout:
         if self._plain_shape:
             try:
                 vector = np.asarray(observation, np.float32)
-                if vector.shape == self._plain_shape and _norm(vector) < MAX_VALUE:
+                if vector.shape == self._plain_shape and checks.norm(vector) < checks.MAX_VALUE:
                     return vector.tobytes()
             except (TypeError, ValueError):
                 pass
@@ -121,12 +154,17 @@ class Layout:
     def lead_of(self, observation: Any) -> tuple[int, ...]:
         """The batch and stack axes in front of an observation's own."""
         part = self.parts[0]
-        shape = np.shape(_leaf(observation, part))
+        shape = np.shape(part.find_in(observation))
         return shape[: max(len(shape) - len(part.shape), 0)]
 
     @functools.cached_property
+    def _mask_parts(self) -> list[Part]:
+        return [part for part in self.parts if part.is_mask]
+
+    @functools.cached_property
     def _plain_shape(self) -> tuple[int, ...] | None:
-        return self.parts[0].shape if self._is_bare("numbers") else None
+        part = self.parts[0]
+        return part.shape if self._is_bare("numbers") and part.terms == 1 else None
 
     @functools.cached_property
     def _plain_symbols(self) -> range:
@@ -151,64 +189,45 @@ class Layout:
     def _piece(
         self, observation: Any, part: Part, field: Field, lead: tuple[int, ...], xp: Any
     ) -> Any:
-        leaf = _leaf(observation, part)
-        try:
-            array = xp.asarray(leaf, np.float32 if field.dtype == np.float32 else None)
-        except (TypeError, ValueError) as error:
-            raise BadValue(f"{part.name} is not an array of numbers: {error}") from error
-        shape = (*lead, *part.shape)
-        if array.shape != shape and _squeezed(array.shape) != _squeezed(shape):
-            raise BadValue(f"{part.name} has shape {array.shape}, and its space says {shape}.")
+        array = values_of(observation, part, lead, xp)
         if xp is np:
-            _check_values(array.reshape(*lead, part.size), part, field)
-        if part.role == "image":
-            array = _channels_last(array.reshape(shape), part, self.shrink(part), xp)
-        array = array.reshape(*lead, math.prod(array.shape) // max(math.prod(lead), 1))
+            checks.check_values(array, part)
+        if part.spatial:
+            array = _channels_last(array.reshape(*lead, *part.shape), part, self.shrink(part), xp)
+        elif len(field.shape) > 1:
+            array = _as_terms(array, field.shape[1], xp)
+        array = array.reshape(*lead, math.prod(array.shape[len(lead) :]))
         return array.astype(field.dtype, copy=False)
 
 
-def _norm(array: np.ndarray) -> float:
-    """NaN or infinite if any entry is. For a few entries, plain Python is the quicker."""
-    if array.ndim == 1 and len(array) <= 16:
-        return math.hypot(*array.tolist())
-    return math.sqrt(np.vdot(array, array))
+def values_of(observation: Any, part: Part, lead: tuple[int, ...], xp: Any) -> Any:
+    """A part's values as [*lead, part.size], in a type that loses nothing that is stored."""
+    leaf = part.find_in(observation)
+    try:
+        array = xp.asarray(leaf)
+        if part.stored_dtype == np.float32 and (part.terms == 1 or array.dtype.kind not in "iuf"):
+            array = array.astype(np.float32, copy=False)
+    except (TypeError, ValueError) as error:
+        raise BadValue(f"{part.name} is not an array of numbers: {error}") from error
+    shape = (*lead, *part.shape)
+    if array.shape != shape and _squeezed(array.shape) != _squeezed(shape):
+        raise BadValue(f"{part.name} has shape {array.shape}, and its space says {shape}.")
+    return array.reshape(*lead, part.size)
+
+
+def _as_terms(values: Any, count: int, xp: Any) -> Any:
+    """[..., count] float32 terms that add up to each value: each holds what those before lost."""
+    terms = [values.astype(np.float32)]
+    if values.dtype.kind == "u":  # What was rounded up leaves a negative rest.
+        values = values.astype(int)
+    for _ in range(count - 1):
+        values = values - terms[-1].astype(values.dtype)
+        terms.append(values.astype(np.float32))
+    return xp.stack(terms, axis=-1)
 
 
 def _squeezed(shape: tuple[int, ...]) -> list[int]:
     return [side for side in shape if side != 1]
-
-
-def _leaf(observation: Any, part: Part) -> Any:
-    try:
-        for key in part.path:
-            observation = observation[key]
-    except (KeyError, IndexError, TypeError) as error:
-        raise BadValue(f"{part.name} is missing from the observation.") from error
-    return observation
-
-
-def _check_values(array: np.ndarray, part: Part, field: Field) -> None:
-    if array.dtype.kind not in "biuf":
-        raise BadValue(f"{part.name} is not an array of numbers.")
-    if array.dtype.kind == "f" and not _norm(array) < MAX_VALUE:
-        bad = np.argwhere(~(np.abs(array) < MAX_VALUE))
-        if len(bad):
-            value = array[tuple(bad[0])]
-            what = "NaN" if np.isnan(value) else "infinite" if np.isinf(value) else f"{value:.3g}"
-            raise NotFinite(f"Entry {bad[0][-1]} of {part.name} is {what}.")
-    if part.role == "symbols":
-        rows = array.reshape(-1, part.size)
-        if len(rows) > 1:  # Plain Python is the quicker for one row, and too slow for many.
-            offsets = rows - np.array(part.starts)
-            rows = rows[((offsets < 0) | (offsets >= part.sizes) | (offsets % 1 != 0)).any(-1)]
-        for row in rows.tolist():
-            for value, start, size in zip(row, part.starts, part.sizes, strict=True):
-                if not start <= value < start + size or value % 1:
-                    allowed = f"{start} to {start + size - 1}"
-                    raise BadValue(f"{part.name} holds {value}, and its space says {allowed}.")
-    loose = field.dtype == np.uint8 and array.dtype not in (np.uint8, np.bool_)
-    if loose and (array != array.astype(np.uint8)).any():
-        raise BadValue(f"{part.name} holds values that are not bytes, as its space says.")
 
 
 def _channels_last(image: Any, part: Part, shrink: int, xp: Any) -> Any:

@@ -1,38 +1,46 @@
-"""Splits an observation space into its leaves, and decides what each one is."""
+"""One leaf of an observation, and how it is read."""
 
 import dataclasses
 import math
-from collections.abc import Iterator
 from typing import Any, Literal
 
 import numpy as np
-from gymnasium import spaces
 
-from dqnx.errors import InputError
+from dqnx.errors import BadValue
 from dqnx.settings.presets import Kind
 
-MIN_IMAGE_SIDE = 5
+Path = tuple[str | int, ...]
+# A board is symbols on a grid. Like an image it is convolved, but as a plane for each code.
+Role = Literal["numbers", "symbols", "board", "image"]
+
 MAX_GRID_SIDE = 24
 
 
 @dataclasses.dataclass(frozen=True)
 class Part:
-    """One leaf of an observation."""
+    """Files store these fields, so a new one's default must mean what was done before it."""
 
-    path: tuple[str | int, ...]
-    role: Literal["numbers", "symbols", "image"]
+    path: Path
+    role: Role
     shape: tuple[int, ...]
-    dtype: str = dataclasses.field(compare=False)
+    dtype: str
     # Symbols: the first value and the number of values of each entry.
     starts: tuple[int, ...] = ()
     sizes: tuple[int, ...] = ()
-    # Images: the axis of their height (width follows it), and their brightest value.
+    # Images and boards: the axis of their height (width follows it), and their highest value.
     height_axis: int = 0
     peak: float = 1.0
+    # Boards: the codes, in rising order. A value between two is shared between their planes.
+    levels: tuple[float, ...] = ()
+    # Numbers: how many float32 terms add up to each one, and whether they are the action mask.
+    terms: int = 1
+    is_mask: bool = False
+    # Symbols: whether an entry with very many values is read as a few remainders.
+    by_remainders: bool = False
 
     @property
     def name(self) -> str:
-        return _name(self.path)
+        return name_of(self.path)
 
     @property
     def size(self) -> int:
@@ -42,71 +50,52 @@ class Part:
     def sides(self) -> tuple[int, ...]:
         return self.shape[self.height_axis : self.height_axis + 2]
 
+    @property
+    def spatial(self) -> bool:
+        return self.role in ("image", "board")
 
-def parts_of(space: Any) -> tuple[Part, ...]:
-    """The leaves, with a Dict's keys sorted so that their order never matters."""
-    parts = tuple(part for part in _leaves(space, ()) if part.size)
-    if not parts:
-        raise InputError(f"The observation space {space} holds nothing to observe.")
-    return parts
+    @property
+    def planes(self) -> int:
+        """Inputs for each cell and channel. The lowest code needs none."""
+        return max(len(self.levels) - 1, 1)
+
+    @property
+    def stored_dtype(self) -> np.dtype:
+        if self.role == "symbols":
+            return np.dtype(np.int32)
+        small_codes = self.planes > 1 and self.levels[0] >= 0 and self.levels[-1] <= 255
+        whole = np.dtype(self.dtype).kind != "f"
+        as_bytes = self.dtype in ("uint8", "bool") or (small_codes and whole)
+        return np.dtype(np.uint8 if self.spatial and as_bytes else np.float32)
+
+    def find_in(self, observation: Any) -> Any:
+        try:
+            for key in self.path:
+                observation = observation[key]
+        except (KeyError, IndexError, TypeError) as error:
+            raise BadValue(f"{self.name} is missing from the observation.") from error
+        return observation
+
+    def describe(self) -> str:
+        size = "×".join(map(str, self.shape)) or "1"
+        plural = "s" * (self.size > 1)
+        if self.is_mask:
+            return "the action mask"
+        if self.role == "image":
+            return f"an image of {size}"
+        if self.role == "board":
+            return f"a board of {size} symbols, with {len(self.levels)} codes"
+        if self.role == "symbols":
+            return f"{size} symbol{plural} of up to {max(self.sizes):,} values"
+        return f"{size} number{plural}"
+
+
+def name_of(path: Path) -> str:
+    return "observation" + "".join(f"[{key!r}]" for key in path)
 
 
 def kind_of(parts: tuple[Part, ...]) -> Kind:
     images = [part for part in parts if part.role == "image"]
     if any(image.peak == 255 or max(image.sides) > MAX_GRID_SIDE for image in images):
         return "pixels"
-    return "grid" if images else "vector"
-
-
-def _name(path: tuple[str | int, ...]) -> str:
-    return "observation" + "".join(f"[{key!r}]" for key in path)
-
-
-def _leaves(space: Any, path: tuple[str | int, ...]) -> Iterator[Part]:
-    if isinstance(space, spaces.Dict):
-        for key in sorted(space.spaces, key=str):
-            yield from _leaves(space[key], (*path, key))
-    elif isinstance(space, spaces.Tuple):
-        for index, member in enumerate(space):
-            yield from _leaves(member, (*path, index))
-    elif isinstance(space, spaces.Discrete):
-        yield Part(path, "symbols", (), "int64", (int(space.start),), (int(space.n),))
-    elif isinstance(space, spaces.MultiDiscrete):
-        starts, sizes = tuple(space.start.ravel().tolist()), tuple(space.nvec.ravel().tolist())
-        yield Part(path, "symbols", space.shape, "int64", starts, sizes)
-    elif isinstance(space, spaces.Box | spaces.MultiBinary):
-        yield _array_part(space, path)
-    elif type(space).__module__.startswith("gym."):
-        raise InputError("This env uses the old gym package. Port it to Gymnasium, or use shimmy.")
-    else:
-        cure = "Turn it into a Box with gymnasium.wrappers.TransformObservation."
-        if path and isinstance(path[0], str):
-            cure = (
-                "Drop that key: gymnasium.wrappers.FilterObservation(env, "
-                f"[key for key in env.observation_space if key != {path[0]!r}])"
-            )
-        raise InputError(
-            f"{_name(path)} is a {type(space).__name__} space, which has no fixed size. {cure}"
-        )
-
-
-def _array_part(space: Any, path: tuple[str | int, ...]) -> Part:
-    shape, dtype = space.shape, np.dtype(space.dtype)
-    binary = isinstance(space, spaces.MultiBinary)
-    axis = _height_axis(shape, dtype)
-    if axis is None:
-        return Part(path, "numbers", shape, dtype.name)
-    peak = 1.0 if binary else float(np.max(space.high))
-    peak = peak if 0 < peak < 1e9 else 1.0
-    return Part(path, "image", shape, "uint8" if binary else dtype.name, (), (), axis, peak)
-
-
-def _height_axis(shape: tuple[int, ...], dtype: np.dtype) -> int | None:
-    """Where the two picture axes begin, or None for a plain table of numbers."""
-    if not 2 <= len(shape) <= 4:
-        return None
-    # The largest neighbouring pair; a tie goes to channels last.
-    axis = max(range(len(shape) - 1), key=lambda i: (min(shape[i : i + 2]), -i))
-    # A small table of floats is usually rows of unlike features.
-    least = 16 if len(shape) == 2 and dtype.kind == "f" else MIN_IMAGE_SIDE
-    return axis if min(shape[axis : axis + 2]) >= least else None
+    return "grid" if any(part.spatial for part in parts) else "vector"

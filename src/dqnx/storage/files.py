@@ -1,5 +1,6 @@
 """Atomic, durable writes, and tensor files that carry their kind, version and checksum."""
 
+import errno
 import json
 import os
 import zlib
@@ -11,9 +12,7 @@ import safetensors
 import safetensors.numpy
 
 from dqnx.errors import InputError
-
-FORMAT = 1
-Tensors = dict[str, np.ndarray]
+from dqnx.storage.formats import FORMAT, Tensors, check_format, upgrade
 
 
 def write_atomic(path: Path, data: bytes) -> None:
@@ -31,6 +30,9 @@ def write_atomic(path: Path, data: bytes) -> None:
         folder = os.open(path.parent, os.O_RDONLY)
         try:
             os.fsync(folder)
+        except OSError as error:  # Some network and container mounts cannot sync a folder.
+            if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.ENOSYS):
+                raise
         finally:
             os.close(folder)
 
@@ -62,7 +64,6 @@ def read_tensors(path: Path, kind: str) -> tuple[Tensors, dict[str, Any]]:
             header = file.metadata() or {}
             if header.get("dqnx") != kind:
                 raise foreign
-            check_format(path, header.get("format"))
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error}") from error
@@ -72,19 +73,27 @@ def read_tensors(path: Path, kind: str) -> tuple[Tensors, dict[str, Any]]:
         # Ours begin with the length of their header, then their metadata.
         ours = b'{"__metadata__"'.startswith(start[8:23]) and not any(start[4:8])
         raise (damaged(path, str(error)) if ours else foreign) from error
+    check_format(path, header.get("format"))
     if _checksum(tensors, header.get("facts", "")) != header.get("checksum"):
         raise damaged(path, "its checksum does not match")
-    return tensors, json.loads(header["facts"])
+    facts = json.loads(header["facts"])
+    upgrade(path, kind, header.get("format"), tensors, facts)
+    return tensors, facts
 
 
-def check_format(path: Path, version: Any) -> None:
-    if not str(version).isdigit():
-        raise damaged(path, "it has no format version")
-    if int(version) > FORMAT:
-        raise InputError(
-            f"{path} was written by a newer dqnx (format {version}; this one reads up to "
-            f"{FORMAT}). Upgrade dqnx."
-        )
+def write_json(path: Path, facts: dict[str, Any]) -> None:
+    write_atomic(path, json.dumps({"format": FORMAT} | facts, indent=1).encode())
+
+
+def read_json(path: Path, kind: str, unmarked_format: int | None = None) -> dict[str, Any]:
+    """`unmarked_format` is that of files of this kind which do not say theirs."""
+    try:
+        facts = json.loads(path.read_bytes())
+        version = facts.pop("format", unmarked_format)
+    except (ValueError, TypeError, AttributeError) as error:
+        raise damaged(path, str(error)) from error
+    upgrade(path, kind, version, {}, facts)
+    return facts
 
 
 def damaged(path: Path, how: str) -> InputError:

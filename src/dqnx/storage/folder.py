@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import itertools
-import json
 import os
 import re
 import shutil
@@ -14,10 +13,10 @@ from typing import Any
 import filelock
 
 from dqnx.errors import InputError
-from dqnx.settings import Settings, restore_settings, storable, to_toml
+from dqnx.settings import Settings, read_config, restore_settings, storable, to_toml
 from dqnx.storage import metrics
 from dqnx.storage.checkpoint import Checkpoint
-from dqnx.storage.files import FORMAT, check_format, damaged, write_atomic
+from dqnx.storage.files import damaged, read_json, write_atomic, write_json
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,14 +32,21 @@ class Manifest:
 
 
 class RunFolder:
-    def __init__(self, path: str | Path):
-        self.path = Path(path).expanduser()
+    def __init__(self, path: Any):
+        """`path` may also be a `Run`."""
+        where = getattr(path, "folder", path)
+        if not isinstance(where, str | os.PathLike):
+            problem = "was trained without out=, so it has no" if where is None else "is not a"
+            raise InputError(f"{path!r} {problem} run folder.")
+        self.path = Path(where).expanduser()
         self.best, self.last, self.init = (
             self.path / f"{name}.safetensors" for name in ("best", "last", "init")
         )
         self.config, self.log = self.path / "config.toml", self.path / "metrics.csv"
         self._manifest = self.path / "run.json"
         self.checkpoint = Checkpoint(self.path / "state")
+        # The agent with the top score, while `best` holds one that beat it in a playoff.
+        self.leader = self.checkpoint.folder / "leader.safetensors"
 
     @staticmethod
     def unused_path(env: str, parent: str | Path = "runs") -> Path:
@@ -56,7 +62,8 @@ class RunFolder:
     def holds_run(self) -> bool:
         return self._manifest.is_file()
 
-    def check_unused(self) -> None:
+    def check_unused(self, init: Any = None) -> None:
+        """`init` is what the new run starts from, and may lie here already."""
         if self.holds_run():
             raise InputError(
                 f"{self.path} already holds a run. Choose another folder, or resume that run."
@@ -64,6 +71,24 @@ class RunFolder:
         for taken in (self.config, self.log, self.best, self.last, self.checkpoint.folder):
             if taken.exists():
                 raise InputError(f"A run would overwrite {taken}. Choose another folder.")
+        given = isinstance(init, str | os.PathLike) and Path(init).expanduser().resolve()
+        if self.init.exists() and given != self.init.resolve():
+            raise InputError(f"A run would take {self.init} for its own. Choose another folder.")
+
+    def check_resumable(self) -> None:
+        if self.last.exists() and not self.checkpoint.exists():
+            raise InputError(
+                f"{self.checkpoint.folder} is gone, so this run cannot go on. To train further "
+                f"from its weights, begin a new one with --init {self.last} (init= in Python)."
+            )
+
+    def config_was_edited(self, settings: Settings) -> bool:
+        try:
+            return self.config.exists() and storable(
+                Settings(**read_config(self.config)[1])
+            ) != storable(settings)
+        except InputError:
+            return True
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
@@ -84,32 +109,40 @@ class RunFolder:
             lock.release()
 
     def write_manifest(self, manifest: Manifest) -> None:
-        record = {"format": FORMAT, **vars(manifest), "settings": storable(manifest.settings)}
-        write_atomic(self._manifest, json.dumps(record, indent=1).encode())
+        write_json(self._manifest, vars(manifest) | {"settings": storable(manifest.settings)})
         write_atomic(self.config, to_toml(manifest.settings).encode())
 
     def read_manifest(self) -> Manifest:
         if not self.holds_run():
             problem = "holds no run" if self.path.exists() else "does not exist"
             raise InputError(f"{self.path} {problem}.")
+        record = read_json(self._manifest, "run")
         try:
-            record = json.loads(self._manifest.read_bytes())
-            check_format(self._manifest, record.pop("format", None))
-            return Manifest(**record | {"settings": restore_settings(record["settings"])})
+            record["settings"] = restore_settings(record["settings"])
+            return Manifest(**record)
         except InputError:
             raise
         except (ValueError, TypeError, KeyError, AttributeError) as error:
             raise damaged(self._manifest, str(error)) from error
 
-    def discard_run(self) -> None:
-        """Takes back a run that was refused before its first step."""
+    def discard_run(self, keep_init: bool) -> None:
+        """Takes back a run that was refused before its first checkpoint."""
         shutil.rmtree(self.checkpoint.folder, ignore_errors=True)
-        for file in (self.config, self.log, self.init, self._manifest):
+        for file in (self.config, self.log, self.best, self._manifest):
             file.unlink(missing_ok=True)
+        if not keep_init:
+            self.init.unlink(missing_ok=True)
 
-    def read_rows(self) -> list[metrics.Row]:
-        text = self.log.read_text("utf-8-sig", "replace") if self.log.exists() else ""
-        return metrics.from_text(text, self.log)
+    def read_log(self) -> tuple[metrics.Columns, bool]:
+        """The rows that can be read, and whether the file holds nothing else."""
+        if not self.log.exists():
+            return metrics.read_columns([])
+        with self.log.open(encoding="utf-8-sig", errors="replace") as lines:
+            return metrics.read_columns(lines)
+
+    def keep_copy_of_log(self) -> Path:
+        copies = (self.log.with_name(f"metrics.{number}.csv") for number in itertools.count(1))
+        return shutil.copyfile(self.log, next(copy for copy in copies if not copy.exists()))
 
     def write_rows(self, rows: list[metrics.Row]) -> None:
         write_atomic(self.log, (metrics.HEADER + "".join(map(metrics.to_line, rows))).encode())

@@ -1,13 +1,12 @@
 """The log: its columns, and its form as CSV."""
 
+import array
 import csv
-import io
 import math
-from pathlib import Path
+import re
+from collections.abc import Iterable
 
 import numpy as np
-
-from dqnx.storage.files import damaged
 
 COLUMNS = {
     "step": "Transitions collected.",
@@ -46,17 +45,62 @@ def to_line(row: Row) -> str:
     return ",".join("" if math.isnan(value) else f"{value:.10g}" for value in values) + "\n"
 
 
-def from_text(text: str, path: Path) -> list[Row]:
-    """A last line that is still being written is left out."""
-    lines = csv.DictReader(io.StringIO(text[: text.rfind("\n") + 1]))
-    try:
-        return [{name: float(line[name] or "nan") for name in COLUMNS} for line in lines]
-    except (KeyError, ValueError) as error:
-        raise damaged(path, f"line {lines.line_num} is not a row of the log ({error})") from error
+def read_columns(lines: Iterable[str]) -> tuple[Columns, bool]:
+    """Reads a log by its own header, also after a spreadsheet has saved it.
+
+    Gives the rows that can be read, and whether the text holds nothing else.
+    """
+    lines, whole = iter(lines), True
+    for header in lines:
+        if start := re.match(r'\s*"?step"?\s*([,;\t])', header, re.IGNORECASE):
+            break
+        whole &= not header.strip()
+    else:
+        return to_columns([]), whole
+    separator = start[1]
+    names = [name.strip().lower() for name in next(csv.reader([header], delimiter=separator))]
+    known = [place for place, name in enumerate(names) if name in COLUMNS]
+    whole &= len(known) == len(names)
+    values, last_step = array.array("d"), 0.0
+    for line in lines:
+        # Line by line, so that a stray quote costs one row. Without quotes, splitting is quicker.
+        cells = line.split(separator)
+        if '"' in line or separator != ",":
+            cells = next(csv.reader([line], delimiter=separator))
+            cells = [cell.replace(",", "" if separator == "," else ".") for cell in cells]
+        row = _numbers(cells, known) if len(cells) == len(names) else None
+        if row and row[0] > last_step:
+            values.extend(row)
+            last_step = row[0]
+        else:
+            whole &= not "".join(cells).strip()
+    table = np.frombuffer(values).reshape(-1, len(known))
+    found = {names[place]: column for place, column in zip(known, table.T, strict=True)}
+    missing = np.full(len(table), math.nan)
+    return _typed({name: found.get(name, missing) for name in COLUMNS}), whole
 
 
 def to_columns(rows: list[Row]) -> Columns:
-    return {
-        name: np.array([row.get(name, math.nan) for row in rows], int if name in _COUNTS else float)
-        for name in COLUMNS
-    }
+    return _typed({name: np.array([row.get(name, math.nan) for row in rows]) for name in COLUMNS})
+
+
+def to_rows(columns: Columns) -> list[Row]:
+    rows = zip(*(column.tolist() for column in columns.values()), strict=True)
+    return [dict(zip(columns, row, strict=True)) for row in rows]
+
+
+def reward_range(lowest: Iterable[float], highest: Iterable[float]) -> float:
+    """How much one unlucky step can cost, by the rewards that the log has seen."""
+    seen = [reward for reward in (*lowest, *highest) if math.isfinite(reward)]
+    return max(seen, default=0.0) - min(seen, default=0.0)
+
+
+def _numbers(cells: list[str], places: list[int]) -> list[float] | None:
+    try:
+        return [float(cells[place].strip() or "nan") for place in places]
+    except ValueError:
+        return None
+
+
+def _typed(columns: Columns) -> Columns:
+    return columns | {name: np.nan_to_num(columns[name]).astype(int) for name in _COUNTS}

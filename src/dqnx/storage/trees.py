@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from dqnx.errors import InputError
-from dqnx.storage.files import Tensors
+from dqnx.storage.formats import Tensors
 
 
 def to_tensors(tree: Any) -> Tensors:

@@ -12,12 +12,13 @@ from dqnx.envs.base import Source
 from dqnx.envs.sources import is_public_id, open_source
 from dqnx.errors import InputError
 from dqnx.learning import schedules
-from dqnx.settings import Settings, check_preset, parse_settings, to_toml
-from dqnx.spaces import Layout
+from dqnx.settings import Settings, check_preset, parse_settings, storable
+from dqnx.spaces import Layout, Part
 from dqnx.storage.files import damaged
 from dqnx.storage.folder import RunFolder
 from dqnx.training import setup
 from dqnx.training.display import Display
+from dqnx.training.introduction import introduce
 from dqnx.training.loop import Loop
 from dqnx.training.recorder import Recorder, board_writer
 from dqnx.training.run import Progress, Run
@@ -47,29 +48,46 @@ def train(
     settings.
     """
     folder = None if out is None else RunFolder(out)
+    parts = {"network": network, "target": target, "exploration": exploration}
+    code = {"eval_env": eval_env, "init": init} | parts
+    return begin(env, preset, folder, code, settings, callback, progress)
+
+
+def begin(
+    env: Any,
+    preset: str | None,
+    folder: RunFolder | None,
+    code: dict[str, Any],
+    settings: dict[str, Any],
+    callback: Callback | None,
+    progress: bool,
+    reading: tuple[Part, ...] | None = None,
+) -> Run:
+    """`train`, which a study calls with the reading that it began with."""
+    init, parts = code.get("init"), setup.Parts(*map(code.get, vars(setup.Parts())))
     with contextlib.ExitStack() as stack:
         if folder:
-            folder.check_unused()
-        parts = setup.Parts(network, target, exploration)
-        plan = plan_run(stack, env, preset, eval_env, init, parts, settings)
+            folder.check_unused(init)
+        plan = plan_run(stack, env, preset, code.get("eval_env"), init, parts, settings, reading)
         if plan.settings.tensorboard and folder is None:
             raise InputError("tensorboard writes into the run folder. Give out= too.")
         if folder:
             stack.enter_context(folder.locked())
-            folder.check_unused()
-            if plan.start:
+            folder.check_unused(init)
+            users_init = folder.init.exists()
+            if plan.start and not users_init:
                 plan.start.save(folder.init)
             folder.write_manifest(plan.manifest())
         try:
-            return _carry_out(plan, folder, callback, progress, "Training")
+            return _carry_out(plan, folder, callback, progress, check_preset(preset))
         except InputError:
             if folder and not folder.checkpoint.exists():
-                folder.discard_run()
+                folder.discard_run(keep_init=users_init)
             raise
 
 
 def resume(
-    folder: str | Path,
+    folder: str | Path | Run,
     *,
     steps: int | None = None,
     episodes: int | None = None,
@@ -93,6 +111,7 @@ def resume(
         manifest = home.read_manifest()
         if manifest.env is None:
             raise InputError(f"{home.path} holds a Learner. Open it with dqnx.Learner.load.")
+        home.check_resumable()
         code = {"env": env, "eval_env": eval_env, "env_kwargs": env_kwargs}
         setup.check_needs(manifest, vars(parts) | code)
         for given, stored in (env, manifest.env), (eval_env, manifest.eval_env):
@@ -108,15 +127,17 @@ def resume(
             raise InputError(f"This run has {s.num_envs} envs. Give a function that makes one.")
         eval_env = manifest.eval_env if eval_env is None else eval_env
         start, _ = setup.starting_agent(home.init if home.init.exists() else None, parts)
-        plan = setup.Plan(s, source, _eval_source(stack, source, env, eval_env, s), parts, start)
-        setup.check_fits(Layout.from_dict(manifest.layout), plan.layout, "The run", "this env")
-        if home.config.exists() and home.config.read_bytes() != to_toml(manifest.settings).encode():
+        layout = Layout.from_dict(manifest.layout)
+        source.check_fits(layout, s, "The run", "this env")
+        source.examine(layout, s.workers)
+        plan = setup.Plan(s, layout, source, _eval_source(stack, source, eval_env, s), parts, start)
+        if home.config_was_edited(manifest.settings):
             logging.getLogger("dqnx").warning(
                 "%s was edited, but a run keeps the settings that it began with.", home.config
             )
-        if s != manifest.settings or not home.config.exists():
+        if storable(s) != storable(manifest.settings) or not home.config.exists():
             home.write_manifest(dataclasses.replace(manifest, settings=s))
-        return _carry_out(plan, home, callback, progress, "Resuming")
+        return _carry_out(plan, home, callback, progress, None)
 
 
 def plan_run(
@@ -127,13 +148,16 @@ def plan_run(
     init: Any,
     parts: setup.Parts,
     settings: dict[str, Any],
+    reading: tuple[Part, ...] | None = None,
 ) -> setup.Plan:
     """Checks everything that can be checked before any work."""
     check_preset(preset)
     given = parse_settings(settings)
     start, parts = setup.starting_agent(init, parts)
     source = stack.enter_context(open_source(env, given.get("env_kwargs", {})))
-    s = setup.choose_settings(source.task(), preset, given, parts, start, source.layout)
+    reading = reading or setup.choose_reading(source, given, start)
+    source.examine(source.layout(Settings(), reading), given.get("workers", 0), training=True)
+    s = setup.choose_settings(source, reading, preset, given, parts, start)
     if s.steps and (s.learning_starts >= s.steps or not schedules.updates(s, s.steps)):
         raise InputError(
             f"No update would happen in {s.steps:,} steps, with learning_starts "
@@ -141,16 +165,16 @@ def plan_run(
         )
     if s.tensorboard:
         board_writer()
-    return setup.Plan(s, source, _eval_source(stack, source, env, eval_env, s), parts, start)
+    evaluated = _eval_source(stack, source, eval_env, s)
+    return setup.Plan(s, source.layout(s, reading), source, evaluated, parts, start)
 
 
-def _eval_source(
-    stack: contextlib.ExitStack, source: Source, env: Any, eval_env: Any, s: Settings
-) -> Source:
-    if eval_env is None or eval_env is env:
+def _eval_source(stack: contextlib.ExitStack, source: Source, eval_env: Any, s: Settings) -> Source:
+    """An `eval_env` gets no `env_kwargs`, so it is the training env only where there are none."""
+    same = eval_env is source.given or (isinstance(eval_env, str) and eval_env == source.name)
+    if eval_env is None or (same and not s.env_kwargs):
         return source
-    same_id = isinstance(eval_env, str) and eval_env == source.name
-    return source if same_id else stack.enter_context(open_source(eval_env, {}))
+    return stack.enter_context(open_source(eval_env, {}))
 
 
 def _extended(home: RunFolder, s: Settings, steps: int | None, episodes: int | None) -> Settings:
@@ -169,15 +193,20 @@ def _extended(home: RunFolder, s: Settings, steps: int | None, episodes: int | N
 
 
 def _carry_out(
-    plan: setup.Plan, folder: RunFolder | None, callback: Callback | None, shown: bool, verb: str
+    plan: setup.Plan,
+    folder: RunFolder | None,
+    callback: Callback | None,
+    shown: bool,
+    preset: str | None,
 ) -> Run:
+    """`preset` is None for a run that goes on."""
     s, display = plan.settings, Display(plan.settings, shown)
     loop = Loop(plan, Recorder(folder), display, callback)
     length = f"{s.steps:,} steps" if s.steps else f"{s.episodes:,} episodes"
     place = f" in {folder.path}" if folder else ""
-    display.say(f"{verb} {plan.source.name} for {length}{place}.")
-    if preprocessing := plan.source.describe(s):
-        display.say(preprocessing)
+    display.say(f"{'Training' if preset else 'Resuming'} {plan.source.name} for {length}{place}.")
+    for line in introduce(plan, preset):
+        display.say(line)
     run = loop.run()
     if run.stopped_by == "target_return":
         display.say(f"Fresh episodes confirm the target of {s.target_return:g}.")

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int
+from jaxtyping import Array, Float, Int
 
-from dqnx.envs.compiled import Framed
+from dqnx.envs.compiled import Fault, Framed
 from dqnx.errors import RunError
 from dqnx.flags import ENDED, EXPLORED, FIRST
 from dqnx.fusion import computed_once
@@ -23,7 +23,6 @@ from dqnx.training.signals import StopRequest
 
 # Python must get a turn often enough to answer Ctrl-C.
 UPDATES_PER_CALL, STEPS_PER_CALL = 256, 1 << 14
-_FIELDS = ("reward", "observation")
 
 
 class World(NamedTuple):
@@ -39,16 +38,17 @@ class Carry(NamedTuple):
     steps: Int[Array, ""]
     episodes: Int[Array, ""]
     events: Int[Array, "time env 3"]
-    fault: Int[Array, " 2"]  # the first step with a value that is not finite, and its field
+    faults: Float[Array, "env 3"]  # of the last step, or of the reset after it
 
 
 class CompiledDriver(Driver):
     def __init__(self, core: Core, framed: Framed):
-        self.core, self.events = core, bytearray()
+        self.core, self.events, self._framed = core, bytearray(), framed
         s = core.algorithm.settings
         steps = min(STEPS_PER_CALL, UPDATES_PER_CALL * s.train_freq // s.gradient_steps)
         self._times = max(steps // s.num_envs, 1)
-        self._world = jax.jit(functools.partial(_start, core.algorithm, framed))(core.seed)
+        self._world, faults = jax.jit(functools.partial(_start, core.algorithm, framed))(core.seed)
+        self._check(faults, 0)
         run = functools.partial(_run, core.algorithm, framed, self._times)
         self._run = tuned_jit(run, core.algorithm.dense_products, donate_argnums=(0, 1, 2, 3))
 
@@ -61,6 +61,7 @@ class CompiledDriver(Driver):
                 min(steps, core.steps + self._times * envs),
                 episodes,
             )
+            self.whole = False
             core.policy, core.training, carry = self._run(
                 core.policy, core.training, self._world, core.memory, np.array(limits, np.int32)
             )
@@ -68,13 +69,13 @@ class CompiledDriver(Driver):
             self._world, core.memory = carry.world, carry.memory
             core.steps, core.episodes = int(carry.steps), int(carry.episodes)
             self.events += np.asarray(carry.events)[:times].tobytes()
-            step, field = np.asarray(carry.fault).tolist()
-            if step:
-                self.whole = False
-                raise RunError(
-                    f"At step {step:,}, env {(step - 1) % envs}: "
-                    f"The {_FIELDS[field]} is NaN or infinite."
-                )
+            self._check(carry.faults, core.steps - envs)
+            self.whole = True
+
+    def _check(self, faults: Fault, steps_before: int) -> None:
+        for env in np.flatnonzero(np.asarray(faults)[:, 0])[:1].tolist():
+            error = self._framed.complaint(faults[env]).in_env(env)
+            raise RunError(f"At step {steps_before + 1 + env:,}, {error}") from error
 
     def snapshot(self) -> dict[str, Any]:
         return {"world": self._world}
@@ -83,15 +84,15 @@ class CompiledDriver(Driver):
         self._world = snapshot["world"]
 
 
-def _start(algorithm: Algorithm, framed: Framed, seed: Array) -> World:
+def _start(algorithm: Algorithm, framed: Framed, seed: Array) -> tuple[World, Fault]:
     ring = algorithm.ring
     keys = jax.random.split(stream_key(seed, ENV, 0), ring.num_envs)
-    states, frames = jax.vmap(framed.reset)(keys)
+    states, frames, faults = jax.vmap(framed.reset)(keys)
     rows = jnp.zeros((ring.chunk, *frames.shape), frames.dtype)
     counts = jnp.zeros(rows.shape[:2], jnp.int32)
     pending = Transitions(rows, counts, counts.astype(jnp.float32), counts, rows)
     first = jnp.full(ring.num_envs, FIRST, jnp.int32)
-    return World(states, jnp.repeat(frames[:, None], ring.stack, 1), first, pending)
+    return World(states, jnp.repeat(frames[:, None], ring.stack, 1), first, pending), faults
 
 
 def _run(
@@ -109,7 +110,8 @@ def _run(
     chunk_steps = ring.chunk * ring.num_envs
 
     def wanted(carry: Carry) -> Array:
-        return (carry.steps < last_step) & (carry.episodes < last_episode) & (carry.fault[0] == 0)
+        sound = ~carry.faults[:, 0].any()
+        return (carry.steps < last_step) & (carry.episodes < last_episode) & sound
 
     def round_(state: tuple[Policy, Any, Carry]) -> tuple[Policy, Any, Carry]:
         policy, training, carry = state
@@ -129,7 +131,7 @@ def _run(
         return policy, training, carry
 
     events = jnp.zeros((times, ring.num_envs, 3), jnp.int32)
-    carry = Carry(world, memory, steps, episodes, events, jnp.zeros(2, jnp.int32))
+    carry = Carry(world, memory, steps, episodes, events, jnp.zeros((ring.num_envs, 3)))
     return jax.lax.while_loop(lambda state: wanted(state[2]), round_, (policy, training, carry))
 
 
@@ -145,7 +147,7 @@ def _step(
         counters = 2 * (carry.steps + jnp.arange(envs)) + 1 + purpose
         return stream_keys(seed, ENV, counters)
 
-    states, frames, rewards, flags = jax.vmap(framed.step)(world.states, actions, keys(0))
+    states, frames, rewards, flags, faults = jax.vmap(framed.step)(world.states, actions, keys(0))
     # Else XLA draws the observations again for each of their uses, and in a slow order.
     frames = computed_once(lambda frames: frames, frames)
     marks = flags | world.first | explored * EXPLORED
@@ -158,23 +160,15 @@ def _step(
     ended = flags & ENDED > 0
 
     def restart(going: Any) -> Any:
-        states, frames = jax.vmap(framed.reset)(keys(1))
-        fresh = states, jnp.repeat(frames[:, None], ring.stack, 1)
+        states, frames, at_reset = jax.vmap(framed.reset)(keys(1))
+        first_fault = jnp.where(faults[:, :1] > 0, faults, at_reset)
+        fresh = states, jnp.repeat(frames[:, None], ring.stack, 1), first_fault
         return jax.vmap(
             lambda ended, *both: jax.tree.map(lambda *x: jax.lax.select(ended, *x), *both)
         )(ended, fresh, going)
 
     stacks = jnp.concatenate([world.stacks[:, 1:], frames[:, None]], 1)
-    states, stacks = jax.lax.cond(ended.any(), restart, lambda going: going, (states, stacks))
+    going = states, stacks, faults
+    states, stacks, faults = jax.lax.cond(ended.any(), restart, lambda going: going, going)
     world = World(states, stacks, ended.astype(jnp.int32) * FIRST, pending)
-    fault = _fault(framed, carry.steps, step)
-    return Carry(world, memory, carry.steps + envs, carry.episodes + ended.sum(), events, fault)
-
-
-def _fault(framed: Framed, steps: Array, step: Transitions) -> Int[Array, " 2"]:
-    bad_reward = bad = ~jnp.isfinite(step.reward)
-    for frames in (step.frame, step.next_frame):
-        for field in framed.layout.decode(frames).values():
-            bad |= ~jnp.isfinite(field).reshape(len(frames), -1).all(-1)
-    env = bad.argmax()
-    return jnp.stack([bad.any() * (steps + 1 + env), 1 - bad_reward[env]]).astype(jnp.int32)
+    return Carry(world, memory, carry.steps + envs, carry.episodes + ended.sum(), events, faults)

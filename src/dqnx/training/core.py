@@ -9,7 +9,7 @@ import numpy as np
 from dqnx.errors import InputError, RunError
 from dqnx.learning.algorithm import SUMMED, Algorithm
 from dqnx.learning.model import Policy
-from dqnx.runtime import free_bytes
+from dqnx.memory import free_bytes
 from dqnx.seeds import derive_seed
 
 # Gradients, the optimizer's scratch space and copies for agents, in units of the weights.
@@ -20,9 +20,9 @@ class Core:
     def __init__(self, algorithm: Algorithm, seed: int, start: Policy | None):
         self.algorithm = algorithm
         self.seed = derive_seed(seed, "learner")
-        init, arguments = _compiled_init(algorithm), (np.uint32(self.seed), start)
-        _check_memory(algorithm, *init.eval_shape(*arguments)[:2])
-        self.policy, self.training, self.memory = init(*arguments)
+        bytes_needed(algorithm, start)
+        state = _compiled_init(algorithm)(np.uint32(self.seed), start)
+        self.policy, self.training, self.memory = state
         self.steps = self.episodes = 0
 
     def settle(self) -> None:
@@ -76,7 +76,10 @@ def _diverged(what: str, step: int) -> RunError:
     )
 
 
-def _check_memory(algorithm: Algorithm, policy: Any, training: Any) -> None:
+def bytes_needed(algorithm: Algorithm, start: Policy | None = None) -> int:
+    """Refuses a run that cannot fit."""
+    policy, training, _ = _compiled_init(algorithm).eval_shape(np.uint32(0), start)
+
     def size(tree: Any) -> int:
         return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
 
@@ -96,3 +99,4 @@ def _check_memory(algorithm: Algorithm, policy: Any, training: Any) -> None:
             f"This run cannot fit in memory: {what} needs {needs[what][0] / 1e9:,.1f} GB, "
             f"and {free / 1e9:,.1f} GB is free. {needs[what][1]}"
         )
+    return int(replay + network + batch)

@@ -8,24 +8,38 @@ from typing import Any
 import numpy as np
 
 from dqnx.agent import Agent
-from dqnx.envs.gym import checked_mask, checked_reward
 from dqnx.errors import InputError
-from dqnx.flags import ENDED, EXPLORED, FIRST, ending
+from dqnx.flags import ENDED, EXPLORED, FIRST, checked_ending
 from dqnx.learning import schedules
 from dqnx.learning.model import Policy
 from dqnx.settings import Settings, Task, parse_settings
-from dqnx.spaces import Actions, Layout, kind_of, parts_of
+from dqnx.spaces import Layout, Part
+from dqnx.spaces.checks import checked_reward
+from dqnx.spaces.interface import Interface
 from dqnx.storage.folder import Manifest, RunFolder
 from dqnx.training import setup
+from dqnx.training.interleaving import OrderWatch
 from dqnx.training.signals import interrupt_deferred
 from dqnx.training.stepper import Stepper
+
+
+@dataclasses.dataclass
+class OwnEnv(Interface):
+    """An env that the user steps."""
+
+    observation_space: Any
+    action_space: Any
+    masked: bool
+
+    def task(self, parts: tuple[Part, ...]) -> Task:
+        return dataclasses.replace(super().task(parts), one_copy=True)
 
 
 class Learner:
     """Takes one env's steps, one at a time, and takes the updates that they make due.
 
     Observations are single ones even with `frame_stack`. A step that does not start where the
-    last one ended begins a new episode, so logged steps may come in any order.
+    last one ended begins a new episode, so without stacks logged steps may come in any order.
     """
 
     def __init__(
@@ -41,24 +55,24 @@ class Learner:
         **settings: Any,
     ):
         self._draws: int
+        self._stack: bytes
+        self._order: OrderWatch
         start, parts = setup.starting_agent(init, setup.Parts(network, target, exploration))
-        seen, actions = parts_of(observation_space), Actions.of(action_space)
         masked = start is not None and start.model.layout.masked
-
-        def layout_of(s: Settings) -> Layout:
-            return Layout(seen, actions, masked, s.max_image_size)
-
-        task, given = Task(kind_of(seen), one_copy=True), parse_settings(settings)
-        s = setup.choose_settings(task, preset, given, parts, start, layout_of)
-        self._begin(layout_of(s), s, parts, start.policy if start else None)
+        env, given = OwnEnv(observation_space, action_space, masked), parse_settings(settings)
+        reading = setup.choose_reading(env, given, start)
+        s = setup.choose_settings(env, reading, preset, given, parts, start)
+        self._begin(env.layout(s, reading), s, parts, start.policy if start else None)
 
     def act(self, observation: Any, mask: Any = None) -> Any:
         """An exploring action. Once given a mask, the learner needs one with every step."""
-        frame = self._frame(observation, mask, ended=False)
+        layout = self._layout_for(mask)
+        frame = _frame(layout, observation, mask, ended=False)
+        self._adopt(layout)
         self._draws += 1
         (action,), (explored,) = self._core.choose(self._stack_at(frame), self._draws)
-        self._greedy = -1 if explored else action
-        return self._layout.actions.action(action)
+        self._greedy, self._acted_on = -1 if explored else action, frame
+        return layout.actions.action(action)
 
     def observe(
         self,
@@ -77,19 +91,25 @@ class Learner:
         `next_mask` says what is allowed in `next_observation`. `mask` is only needed for a step
         that `act` did not choose, at the start of an episode.
         """
-        flags = ending(terminated, truncated)
-        if mask is not None:
-            self._use_masks()
-        next_frame = self._frame(next_observation, next_mask, ended=flags > 0)
-        frame = self._frame(observation, mask, ended=True)
-        index, reward = self._layout.actions.index(action), checked_reward(reward)
-        stack = self._stack_at(frame)
-        flags |= FIRST * (not self._continues(frame)) | EXPLORED * (index != self._greedy)
+        layout = self._layout_for(mask, next_mask)
+        if type(reward) is not float and np.size(reward) > 1:
+            raise InputError("observe takes one step, and this is a batch. Call it for each step.")
+        flags, reward = checked_ending(terminated, truncated), checked_reward(reward)
+        next_frame = _frame(layout, next_observation, next_mask, ended=flags > 0)
+        frame, index = _frame(layout, observation, mask, ended=True), layout.actions.index(action)
+        self._adopt(layout)
+        if mask is None and self._seen_in(frame) == self._seen_in(self._acted_on):
+            frame = self._acted_on  # It has the mask that `act` was given.
+        stack, continues = self._stack_at(frame), self._continues(frame)
+        if self.settings.frame_stack > 1:
+            left = None if continues or not self._stack else self._seen_in(self._stack)
+            self._order.note(self._seen_in(frame), left)
+        flags |= FIRST * (not continues) | EXPLORED * (index != self._greedy)
         # Learning gives the old state up, so Ctrl-C before the new one is kept would lose both.
         with interrupt_deferred() if self._core.next_step_learns else contextlib.nullcontext():
             self._core.add(frame, index, reward, flags, next_frame)
             self._stack = b"" if flags & ENDED else stack[len(frame) :] + next_frame
-            self._greedy = -1
+            self._greedy, self._acted_on = -1, b""
         if self.steps % self.settings.log_every == 0:
             self._core.check_sound()
 
@@ -142,12 +162,13 @@ class Learner:
         if manifest.env is not None:
             raise InputError(f"{folder} holds a run of train. Go on with dqnx.resume.")
         setup.check_needs(manifest, vars(parts))
+        home.check_resumable()
         learner = cls.__new__(cls)
         learner._begin(Layout.from_dict(manifest.layout), manifest.settings, parts, None)
         with home.locked():
             state, _ = home.checkpoint.load(learner._snapshot())
         learner._core.restore(state["core"])
-        learner._stack = state["stack"].tobytes()
+        learner._stack, learner._acted_on = state["stack"].tobytes(), state["acted_on"].tobytes()
         learner._draws, learner._greedy = state["choices"].tolist()
         learner._homes[home.path] = home, learner.steps
         return learner
@@ -156,36 +177,44 @@ class Learner:
         self.settings, self._layout, self._parts = s, layout, parts
         self._core = Stepper(parts.algorithm(layout, s), s.seed, start, overlap=False)
         self._stack = b""  # what the env sees now; nothing between episodes
-        self._draws, self._greedy = 0, -1
+        self._draws, self._greedy, self._acted_on = 0, -1, b""
+        self._order = OrderWatch(s.frame_stack)
         self._homes: dict[Path, tuple[RunFolder, int]] = {}
 
     def _snapshot(self) -> dict[str, Any]:
         return {
             "core": self._core.snapshot(),
             "stack": np.frombuffer(self._stack, np.uint8),
+            "acted_on": np.frombuffer(self._acted_on, np.uint8),
             "choices": np.array([self._draws, self._greedy]),
         }
 
-    def _use_masks(self) -> None:
-        if self._layout.masked:
-            return
+    def _layout_for(self, *masks: Any) -> Layout:
+        if self._layout.masked or all(mask is None for mask in masks):
+            return self._layout
         if self.steps:
             raise InputError("This learner's steps so far had no masks, so it cannot take one now.")
-        masked = dataclasses.replace(self._layout, masked=True)
-        self._begin(masked, self.settings, self._parts, self._core.host_policy())
+        return dataclasses.replace(self._layout, masked=True)
 
-    def _frame(self, observation: Any, mask: Any, ended: bool) -> bytes:
-        if mask is not None:
-            self._use_masks()
-        allowed = checked_mask(self._layout, mask, ended) if self._layout.masked else None
-        return self._layout.encode(observation, allowed)
+    def _adopt(self, layout: Layout) -> None:
+        if layout is not self._layout:
+            self._begin(layout, self.settings, self._parts, self._core.host_policy())
+
+    def _seen_in(self, stack: bytes) -> bytes:
+        """The newest frame without its mask, which comes last."""
+        layout = self._layout
+        return stack[-layout.nbytes :][: layout.nbytes - layout.masked * layout.fields[-1].nbytes]
 
     def _continues(self, frame: bytes) -> bool:
-        """Whether the last step ended at this observation. The mask comes last, and may differ."""
-        seen = len(frame) - self._layout.masked * self._layout.fields[-1].nbytes
-        return self._stack[-len(frame) :][:seen] == frame[:seen]
+        """Whether the last step ended at this observation."""
+        return self._seen_in(self._stack) == self._seen_in(frame)
 
     def _stack_at(self, frame: bytes) -> bytes:
         if self._continues(frame):
             return self._stack[: -len(frame)] + frame
         return frame * self.settings.frame_stack
+
+
+def _frame(layout: Layout, observation: Any, mask: Any, ended: bool) -> bytes:
+    allowed = layout.checked_mask(observation, mask, ended) if layout.masked else None
+    return layout.encode(observation, allowed)

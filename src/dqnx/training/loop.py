@@ -2,9 +2,10 @@
 
 import contextlib
 import dataclasses
+import math
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -40,35 +41,62 @@ class Loop:
     def __init__(self, plan: Plan, recorder: Recorder, display: Display, callback: Callable | None):
         self.plan, self.settings = plan, plan.settings
         self.recorder, self.display, self.callback = recorder, display, callback
-        self.driver = plan.driver()
-        self.core = self.driver.core
-        self.marks, self.stop = Marks(), StopRequest()
+        self.marks, self.stop = Marks(), StopRequest(lambda: self._waiting and self.driver.whole)
         self._open_episodes = np.zeros((2, self.settings.num_envs))
-        self._judge: Judge | None = None
+        self._waiting = False
+        with contextlib.ExitStack() as stack:
+            self.driver = stack.enter_context(contextlib.closing(plan.driver()))
+            self.core = self.driver.core
+            if self.settings.eval_every:  # Now, so that an env that cannot be made costs no work.
+                self._judge = Judge(plan.evaluator(self.stop), self.settings)
+                stack.callback(self._judge.evaluator.pool.close)
+            stack.callback(recorder.close)
+            self._open = stack.pop_all()
         self._began = time.monotonic()
 
     def run(self) -> Run:
         """Goes on from the folder's checkpoint, if it has one."""
-        with contextlib.ExitStack() as stack:
-            stack.callback(self._close)
+        with self._open, contextlib.ExitStack() as stack:
             self._restore()
             stack.enter_context(self.stop.listening(signal.SIGINT, signal.SIGTERM))
             stack.enter_context(self.display.live())
             try:
                 reason = self._until_stopped()
-            except Exception:
+            except Abandoned:
+                reason = "interrupted"
+            except BaseException:
                 # An env's error or a callback's leaves the state whole, so the run can go on.
-                if self.driver.whole and self.core.steps:
+                if self.driver.whole and self.core.steps > self.marks.saved:
                     with contextlib.suppress(Exception):
                         self._save()
                 raise
-            run = self._result(self._save(), reason)
+            last = self._save()
+            best = self.recorder.leader or last
+            if reason in ("finished", "callback"):
+                try:
+                    best = self._playoff(last, best)
+                except Abandoned:
+                    reason = "interrupted"
+            run = self._result(best, last, reason)
         if reason == "interrupted":
             where = f"Resume {run.folder} to go on" if run.folder else "This error's `run` has it"
             error = Interrupted(f"Stopped at step {run.steps:,}. {where}.")
             error.run = run
             raise error
         return run
+
+    @contextlib.contextmanager
+    def _waiting_on_env(self) -> Iterator[None]:
+        """An env may hang. A signal that breaks in here still leaves state that can be saved."""
+        self._waiting = True
+        try:
+            yield
+        except KeyboardInterrupt as error:
+            if not self.driver.whole:
+                raise
+            raise Abandoned from error
+        finally:
+            self._waiting = False
 
     def _until_stopped(self) -> Reason:
         s, marks = self.settings, self.marks
@@ -79,10 +107,7 @@ class Loop:
             spent = (
                 self.core.steps >= self._steps_limit or self.core.episodes >= self._episode_limit
             )
-            try:
-                row = self._log_if_due(spent)
-            except Abandoned:
-                return "interrupted"
+            row = self._log_if_due(spent)
             answer = row and self.callback and self.callback(Progress(row, self._agent_at))
             if not marks.solved and (spent or answer is True or answer is np.True_):
                 return "finished" if spent else "callback"
@@ -112,7 +137,8 @@ class Loop:
         if self.core.steps >= evaluation and self._env_is_busy():
             evaluation, episodes = MAX_STEPS, self.core.episodes + 1
         due = (_next(marks.logged, s.log_every), _next(marks.saved, s.checkpoint_every), evaluation)
-        self.driver.advance(min(self._steps_limit, *due), episodes, self.stop)
+        with self._waiting_on_env():
+            self.driver.advance(min(self._steps_limit, *due), episodes, self.stop)
 
     def _env_is_busy(self) -> bool:
         """Whether evaluation must wait, because training is using the only env."""
@@ -134,7 +160,7 @@ class Loop:
             evaluate |= target_may_be_met(s, self.recorder.rows, row, core.steps - marks.evaluated)
         new_best = False
         if evaluate:
-            evaluated, new_best = self._evaluate(spent)
+            evaluated, new_best = self._evaluate(row)
             row |= evaluated
         row |= core.take_health() | {
             "step": core.steps,
@@ -150,23 +176,42 @@ class Loop:
         self.display.show(row, new_best)
         return row
 
-    def _evaluate(self, final: bool) -> tuple[metrics.Row, bool]:
-        judge = self._judge = self._judge or Judge(self.plan.evaluator(self.stop), self.settings)
+    def _evaluate(self, tallied: metrics.Row) -> tuple[metrics.Row, bool]:
         if self._env_is_busy():
             self.driver.abandon_episodes()
-        agent, best = self._agent(), self.recorder.best
-        row, played = judge.score(agent, with_baseline=not self.marks.evaluated)
-        agent = dataclasses.replace(agent, score=row["eval_return"])
-        solved = judge.confirms_target(agent)
+        agent, leader = self._agent(), self.recorder.leader
+        with self._waiting_on_env():
+            row, played = self._judge.score(agent, with_baseline=not self.marks.evaluated)
+            agent = dataclasses.replace(agent, score=row["eval_return"])
+            solved = self.settings.target_return is not None and self._judge.confirms_target(
+                agent, _risk([*self.recorder.rows, tallied])
+            )
         # Of equal scores, the later agent has learned more.
-        new_best = solved or not best or (agent.score, agent.step) >= (best.score, best.step)
-        if final and best and not new_best:
-            new_best = judge.wins_playoff(agent, best)
-        if new_best:
-            self.recorder.keep_best(agent)
+        leads = solved or not leader or (agent.score, agent.step) >= (leader.score, leader.step)
+        if leads:
+            self.recorder.keep_leader(agent)
         self.marks.evaluated, self.marks.solved = agent.step, solved
         self.marks.evaluation_steps += played
-        return row, new_best
+        return row, leads
+
+    def _playoff(self, last: Agent, leader: Agent) -> Agent:
+        """Comes after the checkpoint and changes nothing in it, so resuming is not affected."""
+        winner, rows = leader, self.recorder.rows
+        if leader.step != last.step:
+            with self._waiting_on_env():
+                score = self._judge.playoff(last, leader, _risk(rows))
+            if score is not None:
+                logged = [
+                    r.get("eval_return", math.nan) for r in rows[-1:] if r["step"] == last.step
+                ]
+                score = next(filter(math.isfinite, logged), score)
+                winner = dataclasses.replace(last, score=score)
+                self.display.say(
+                    f"On fresh episodes, the agent of step {leader.step:,} is not clearly better "
+                    "than the last, which is kept."
+                )
+        self.recorder.keep_winner(winner)
+        return winner
 
     def _agent(self) -> Agent:
         return self.plan.agent(self.core.host_policy(), self.core.steps)
@@ -196,9 +241,12 @@ class Loop:
             counts = {"steps": self.core.steps, "episodes": self.core.episodes}
             self.recorder.save(last, self._snapshot(), counts | {"marks": vars(marks)})
         except OSError as error:
+            folder = self.recorder.folder
+            good = (
+                " The one before it is still good." if folder and folder.checkpoint.exists() else ""
+            )
             raise RunError(
-                f"Cannot write the checkpoint at step {last.step:,}: {error}. "
-                "The one before it is still good."
+                f"Cannot write the checkpoint at step {last.step:,}: {error}.{good}"
             ) from error
         return last
 
@@ -212,12 +260,13 @@ class Loop:
             self._open_episodes = state["open_episodes"]
             self.marks, rows = Marks(**facts["marks"]), facts["rows"]
             self.marks.solved &= self.settings.target_return is not None
-        self.recorder.open(rows, self.plan.algorithm.model.make_torso, self.settings.tensorboard)
+        network = self.plan.algorithm.model.make_torso
+        self.recorder.open(self.marks.logged, rows, network, self.settings.tensorboard)
 
-    def _result(self, last: Agent, reason: Reason) -> Run:
+    def _result(self, best: Agent, last: Agent, reason: Reason) -> Run:
         core, folder = self.core, self.recorder.folder
         return Run(
-            agent=self.recorder.best or last,
+            agent=best,
             last=last,
             settings=self.settings,
             steps=core.steps,
@@ -228,11 +277,10 @@ class Loop:
             folder=folder.path if folder else None,
         )
 
-    def _close(self) -> None:
-        self.driver.close()
-        self.recorder.close()
-        if self._judge:
-            self._judge.evaluator.pool.close()
+
+def _risk(rows: list[metrics.Row]) -> float:
+    ends = ([row.get(name, math.nan) for row in rows] for name in ("reward_min", "reward_max"))
+    return metrics.reward_range(*ends)
 
 
 def _next(done_at: int, period: int) -> int:

@@ -46,7 +46,7 @@ class PythonDriver(Driver):
                     self._begin(stacks.index(b""))
                 actions, explored = core.choose(b"".join(stacks), core.steps)
                 outcomes = self.pool.step(actions)
-            except Exception as error:
+            except BaseException as error:
                 # The step never happened, so a resumed run chooses it again in the same way.
                 core.memory = memory
                 if isinstance(error, BadValue):

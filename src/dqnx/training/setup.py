@@ -10,9 +10,11 @@ from dqnx.envs.compiled import CompiledSource, Framed
 from dqnx.errors import InputError
 from dqnx.learning.algorithm import Algorithm, algorithm_of
 from dqnx.learning.model import Policy, model_of
-from dqnx.settings import Settings, Task, check_preset, resolve, storable
+from dqnx.settings import Settings, check_preset, resolve
 from dqnx.settings.declaration import MODEL_SETTINGS
-from dqnx.spaces import Layout
+from dqnx.settings.env_kwargs import objects_in
+from dqnx.spaces import Layout, Part
+from dqnx.spaces.interface import Interface
 from dqnx.storage.folder import Manifest
 from dqnx.training.compiled_driver import CompiledDriver
 from dqnx.training.core import Core
@@ -46,28 +48,45 @@ class Parts:
         return algorithm_of(model, found["target"], found["exploration"])
 
 
+def choose_reading(
+    interface: Interface, given: dict[str, Any], start: Agent | None
+) -> tuple[Part, ...]:
+    """An agent goes on reading observations as it did."""
+    if start is None:
+        return interface.parts(given.get("read_as"))
+    layout = start.model.layout
+    interface.check_fits(layout, start.settings, "The init agent", "this env")
+    if given.get("read_as") not in (None, start.settings.read_as):
+        wanted = interface.parts(given["read_as"])
+        for had, part in zip(layout.parts, wanted, strict=True):
+            if had.role != part.role:
+                raise InputError(
+                    f"The init agent reads {had.name} as {had.describe()}. Leave read_as out."
+                )
+    return layout.parts
+
+
 def choose_settings(
-    task: Task,
+    interface: Interface,
+    reading: tuple[Part, ...],
     preset: str | None,
     given: dict[str, Any],
     parts: Parts,
     start: Agent | None,
-    layout_of: Any,
 ) -> Settings:
-    """`layout_of` gives the layout for some settings."""
     for rule in ("double", "munchausen"):
         if parts.target is not None and given.get(rule):
             raise InputError(f"target= replaces the built-in rule, so {rule} would do nothing.")
+    if parts.target is not None:
+        given = given | {"double": False}  # so that the run's own config can be given again
     if start:
         for name in MODEL_SETTINGS:
             had = getattr(start.settings, name)
             if given.get(name, had) != had:
                 raise InputError(f"The init agent has {name}={had}, so it cannot be {given[name]}.")
         given = given | {name: getattr(start.settings, name) for name in MODEL_SETTINGS}
-    s = resolve(task, preset, given)
-    layout = layout_of(s)
-    if start:
-        check_fits(start.model.layout, layout, "The init agent", "this env")
+    s = resolve(interface.task(reading), preset, given)
+    layout = interface.layout(s, reading)
     if "buffer_size" not in given and check_preset(preset) == "default":
         fits = max(DEFAULT_REPLAY_BYTES // layout.nbytes, s.train_freq, s.num_envs)
         s = dataclasses.replace(s, buffer_size=min(s.buffer_size, fits))
@@ -80,16 +99,6 @@ def starting_agent(init: Any, parts: Parts) -> tuple[Agent | None, Parts]:
         return None, parts
     agent = as_agent(init, parts.network)
     return agent, dataclasses.replace(parts, network=parts.network or agent.model.make_torso)
-
-
-def check_fits(expected: Layout, found: Layout, who: str, where: str) -> None:
-    def words(layout: Layout) -> str:
-        seen = ", ".join(f"{p.name} {p.role} {p.sizes or p.shape}" for p in layout.parts)
-        masks = " with masks" * layout.masked
-        return f"{seen} and {layout.actions.count} actions{masks}"
-
-    if expected != found:
-        raise InputError(f"{who} has {words(expected)}, but {where} has {words(found)}.")
 
 
 def check_needs(manifest: Manifest, given: dict[str, Any]) -> None:
@@ -110,21 +119,26 @@ class Plan:
     """A run that is ready to begin."""
 
     settings: Settings
+    layout: Layout
     source: Source
     eval_source: Source
     parts: Parts
     start: Agent | None
 
     def __post_init__(self) -> None:
-        self.layout = self.source.layout(self.settings)
-        check_fits(self.layout, self.eval_source.layout(self.settings), "The env", "eval_env")
+        if self.eval_source is not self.source:
+            self.eval_source.check_fits(self.layout, self.settings, "The env", "eval_env")
+            self.eval_source.examine(self.layout)
         if self.settings.workers and not self.source.takes_workers:
             raise InputError(f"{self.source.name} does not step in Python, so it takes no workers.")
         self.algorithm = self.parts.algorithm(self.layout, self.settings)
 
     @property
     def shares_env(self) -> bool:
-        return self.source.one_copy and self.eval_source is self.source
+        """Whether evaluation would disturb an episode that training has open."""
+        s, source = self.settings, self.source
+        one_simulator = source.habits.shared and s.num_envs == 1 and not s.workers
+        return one_simulator or (source.one_copy and self.eval_source is source)
 
     def manifest(self) -> Manifest:
         s, needs = self.settings, self.parts.names()
@@ -133,8 +147,8 @@ class Plan:
             needs["env"] = self.source.name
         if apart and not self.eval_source.public:
             needs["eval_env"] = self.eval_source.name
-        if objects := s.env_kwargs.keys() - storable(s)["env_kwargs"].keys():
-            needs["env_kwargs"] = f"{{{', '.join(sorted(objects))}}}"
+        if objects := objects_in(s.env_kwargs):
+            needs["env_kwargs"] = f"{{{', '.join(objects)}}}"
         eval_env = self.eval_source.name if apart else None
         return Manifest(s, self.source.name, eval_env, dataclasses.asdict(self.layout), needs)
 

@@ -1,30 +1,46 @@
 """Turns Ctrl-C and SIGTERM into a request, so that a run stops where its state is whole."""
 
 import contextlib
+import os
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
+
+# A scheduler sends one SIGTERM, and SIGKILL some ten seconds later.
+PATIENCE_SECONDS = 4.0
 
 
 class StopRequest:
-    requested = False
+    """`may_break` says whether the main thread is waiting on an env, which may have hung."""
+
+    def __init__(self, may_break: Callable[[], bool] | None = None):
+        self.requested, self._may_break = False, may_break
+        self._over = threading.Event()
 
     @contextlib.contextmanager
     def listening(self, *numbers: int) -> Iterator[None]:
-        """A second signal stops at once; the last checkpoint is then still good."""
+        """A second signal raises `KeyboardInterrupt` at once."""
         main = threading.current_thread() is threading.main_thread()
         before = {number: signal.signal(number, self._handle) for number in numbers if main}
         try:
             yield
         finally:
+            self._over.set()
             for number, handler in before.items():
                 signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
-    def _handle(self, *signal_and_frame: Any) -> None:
+    def _handle(self, number: int, frame: Any) -> None:
         if self.requested:
             raise KeyboardInterrupt
         self.requested = True
+        if self._may_break:
+            threading.Thread(target=self._insist, args=(number,), daemon=True).start()
+
+    def _insist(self, number: int) -> None:
+        while not self._over.wait(PATIENCE_SECONDS):
+            if self._may_break and self._may_break():
+                os.kill(os.getpid(), number)
 
 
 @contextlib.contextmanager
