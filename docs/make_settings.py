@@ -26,7 +26,7 @@ are due in blocks of `gradient_steps`, at each multiple of `train_freq` from `le
 
 The columns give the default for each [kind of observation](environments.md#spaces), and the
 `vanilla` preset on vectors. [Atari](atari.md) also turns on `frame_stack=4`, `clip_rewards` and
-`life_loss`.
+`life_loss`, and [changes four values](atari.md#other-images) of the default.
 """
 
 

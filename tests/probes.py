@@ -1,6 +1,7 @@
 """Small envs whose right answers are known."""
 
 import os
+import sys
 import time
 
 import gymnasium as gym
@@ -162,16 +163,47 @@ class Faulty(Probe):
         fault = self.fault if self.total == self.at else None
         if fault == "raise":
             raise RuntimeError("the simulator broke")
+        if fault == "sys.exit":
+            sys.exit()
+        if fault == "file":
+            raise FileNotFoundError("the simulator's map is missing")
+        if fault == "hang":
+            print("hung", flush=True)
+            time.sleep(600)
         if fault == "exit":
             os._exit(3)
         seen = ZERO + {"observation": np.nan, "infinity": np.inf}.get(fault, self.t)
         return seen, np.nan if fault == "reward" else float(action), self.t == 9, False, {}
 
 
-class Slow(Probe):
+class Guess(Probe):
+    """One step: name the bit that `show(bit, draws)` hides in the observation."""
+
+    def __init__(self, space, show):
+        self.observation_space, self.show = space, show
+
+    def begin(self):
+        self.bit = int(self.np_random.integers(2))
+        self.seen = self.show(self.bit, self.np_random)
+        return self.seen, {}
+
     def move(self, action):
-        time.sleep(0.002)
-        return ZERO + self.np_random.random(), float(action), self.t == 20, False, {}
+        return self.seen, float(action == self.bit), True, False, {}
+
+
+class Bet(Probe):
+    """One step. Action 0 pays 0. Action 1 pays 1, or `loss` once in a hundred times."""
+
+    def __init__(self, loss, space=Probe.observation_space):
+        self.loss, self.observation_space = loss, space
+        self.view = np.zeros(space.shape, space.dtype)
+
+    def begin(self):
+        return self.view, {}
+
+    def move(self, action):
+        reward = self.loss if self.np_random.random() < 0.01 else 1.0
+        return self.view, action * reward, True, False, {}
 
 
 class Walk(dqnx.CompiledEnv):

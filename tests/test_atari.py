@@ -78,3 +78,21 @@ def test_a_short_real_run(tmp_path, capsys, caplog):
     env = dqnx.make_env(agent=run.agent, render_mode="rgb_array")
     assert env.action_space.contains(run.agent.act(env.reset(seed=0)[0]))
     assert env.render().shape == (210, 160, 3)
+
+
+def test_every_game_is_served_despite_sticky_actions():
+    source = open_source("ALE/Breakout-v5", {"repeat_action_probability": 0.6})
+    s = resolve(source.task(source.parts()), None, {})
+    pool, lost_a_life = source.pool(source.layout(s), s, 12), set()
+    for index in range(12):
+        pool.reset(index, 0)
+    for _ in range(80):
+        lost_a_life |= {i for i, outcome in enumerate(pool.step([0] * 12)) if outcome[2]}
+    assert len(lost_a_life) == 12
+
+
+@pytest.mark.parametrize("frames", [None, 0])
+def test_a_game_can_have_no_frame_limit(frames):
+    source = open_source(BREAKOUT, {"max_num_frames_per_episode": frames})
+    s = resolve(source.task(source.parts()), None, {})
+    assert len(play_out(source.pool(source.layout(s), s, 1), 0)) > 100

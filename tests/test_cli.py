@@ -56,6 +56,12 @@ def test_a_config_repeats_its_run_and_flags_win(cli):
         ("train CartPole-v1 --env-kwargs mass=2", "unexpected keyword argument 'mass'"),
         ("train CartPole-v1 --eval-env Acrobot-v1", "but eval_env has"),
         ("train CartPole-v1 --config missing.toml", "Cannot read the config file"),
+        ("train CartPole-v1 --steps 100.000", "ambiguous. Write 100000"),
+        ("train CartPole-v1 --net-arch 1,024", "without a thousands separator"),
+        ("train CartPole-v1 --read-as image", "an image needs 2 to 4 axes"),
+        ("train CartPole-v1 --read-as pole=numbers", "no key of the observation"),
+        ("train PongDeterministic-v4", "PongNoFrameskip-v4"),
+        ("train MiniGrid-Empty-5x5-v0", "package:MiniGrid-Empty-5x5-v0"),
         ("train", "required: env"),
         ("eval nothing", "does not exist"),
         ("resume .", "holds no run"),
@@ -79,11 +85,31 @@ def test_a_failed_run_has_status_1(cli, probes_file):
     assert status == 1 and "The reward is NaN" in errors and "Traceback" not in errors
 
 
+@pytest.mark.parametrize(
+    ("fault", "words"), [("sys.exit", "called sys.exit()"), ("file", "in move")]
+)
+def test_an_env_that_exits_or_misses_a_file_says_where_and_resumes(cli, probes_file, fault, words):
+    env = f"{probes_file}:Faulty"
+    status, _, errors = cli("train", env, "--env-kwargs", f"fault={fault}", "--out", "run")
+    assert status == 1 and words in errors
+    assert dqnx.load("run").step == 36 * 8
+    assert cli("resume", "run", "--env", env, "--env-kwargs", "fault=None", "--steps", 400)[0] == 0
+
+
+def test_a_run_with_a_rule_of_ones_own_repeats_from_its_config(cli):
+    Path("rules.py").write_text("from dqnx.learning.bellman import plain\n")
+    words = ["train", "dqnx/Corridor-v0", "--target", "rules.py:plain", "--out"]
+    cli(*words, "one", "--steps", 400)
+    assert cli(*words, "two", "--config", "one/config.toml")[0] == 0
+    assert same_weights(dqnx.load("one"), dqnx.load("two"))
+
+
 def test_flags_as_people_type_them():
+    assert parse(["train", "--double", "E"])[1]["env"] == "E"
     words = "train E --net_arch 8 4 --no-double --noisy --dueling false --target-return -1e2"
-    options = parse([*words.split(), "--env-kwargs", "a=1", "b=[1, 2]", "c=x"])[1]
+    options = parse([*words.split(), "--env-kwargs", "a=1", "b=[1, 2]", "c=x", "d=(3,)"])[1]
     expected = {"net_arch": (8, 4), "double": False, "noisy": True, "dueling": False}
-    expected |= {"target_return": -100, "env_kwargs": {"a": 1, "b": [1, 2], "c": "x"}}
+    expected |= {"target_return": -100, "env_kwargs": {"a": 1, "b": [1, 2], "c": "x", "d": (3,)}}
     assert parse_settings({name: options[name] for name in expected}) == expected
 
 
@@ -107,6 +133,11 @@ def test_a_config_as_people_save_it(text, tmp_path):
         (b"steps = ", "not valid TOML"),
         (b"n-steps = 1\nn_steps = 2", "twice"),
         (b"\xff\xfe", "UTF-8"),
+        (b"steps = 100.000", "ambiguous"),
+        (b"gamma = 0.9\ndouble = True\n", "'double = True'. Write true and false in lower case"),
+        ("head = “quantile”".encode(), "plain quotes"),
+        (b"gamma = 0,95", "with a point"),
+        (b"head = quantile", "in quotes"),
     ],
 )
 def test_a_config_that_cannot_be_read(text, words, tmp_path):
@@ -115,16 +146,34 @@ def test_a_config_that_cannot_be_read(text, words, tmp_path):
         read_config(tmp_path / "c.toml")
 
 
+def test_letter_case_does_not_matter_in_a_config(tmp_path):
+    (tmp_path / "c.toml").write_text('Preset = "vanilla"\n[Learning]\nGAMMA = 0.990')
+    assert read_config(tmp_path / "c.toml") == ("vanilla", {"gamma": 0.99})
+
+
+def test_an_older_config_gains_nothing_from_newer_defaults():
+    preset, given = read_config(Path(__file__).with_name("fixtures") / "format-1/run/config.toml")
+    settings = resolve(Task("pixels"), preset, given)
+    assert (settings.pool_lines, settings.temperature, settings.max_shift) == (False, 0, 0)
+
+
+VALUES = st.recursive(
+    st.none() | st.text() | st.integers() | st.floats(allow_nan=False),
+    lambda inner: st.lists(inner) | st.tuples(inner, inner) | st.dictionaries(st.text(), inner),
+    max_leaves=4,
+)
+
+
 @given(
     st.sampled_from(list(PRESETS)),
     st.sampled_from([Task("vector"), Task("grid"), Task("pixels"), Task("pixels", atari=True)]),
-    st.dictionaries(st.text(min_size=1), st.none() | st.text() | st.integers(), max_size=2),
+    st.dictionaries(st.text(min_size=1), VALUES, max_size=2),
 )
 def test_every_preset_survives_its_config_file(tmp_path_factory, preset, task, env_kwargs):
     settings = resolve(task, preset, {"env_kwargs": env_kwargs})
     path = tmp_path_factory.getbasetemp() / "config.toml"
     path.write_text(to_toml(settings), encoding="utf-8")
-    assert resolve(task, None, read_config(path)[1]) == settings
+    assert resolve(task, *read_config(path)) == settings
 
 
 def test_help_loads_nothing_heavy():

@@ -1,4 +1,5 @@
 import contextlib
+import functools
 import os
 import secrets
 import socket
@@ -17,7 +18,9 @@ from helpers import QUICK, quick, same_weights
 
 import dqnx
 from dqnx.analysis import statistics
+from dqnx.experiments import runners
 from dqnx.experiments.comparison import compare
+from dqnx.experiments.fingerprint import fingerprint
 from dqnx.settings import read_config
 
 CORRIDOR = "dqnx/Corridor-v0"
@@ -27,11 +30,67 @@ SHORT = QUICK | {"steps": 600, "eval_every": 200, "eval_episodes": 2, "progress"
 def test_statistics_by_hand():
     value, low, high = statistics.estimate([np.array([-100.0, 1, 2, 3, 4, 5, 6, 900])])
     assert low < value == 3.5 < high
-    # Each task is resampled apart, so tasks that differ add no uncertainty.
+    assert statistics.estimate([np.array([1.0, 3.0])]).high == pytest.approx(2 + 21.205, abs=1e-3)
+    # Tasks that differ add no uncertainty.
     assert statistics.estimate([np.zeros(4), np.ones(4)]) == (0.5, 0.5, 0.5)
     assert statistics.chance_to_beat([[1, 3], [5]], [[1, 2], [0]]) == (0.625 + 1) / 2
     table = str(compare({"E": {"a\x1b": [1.0], "b": []}, "F": {"a\x1b": [2, 3], "b": [4, 5]}}, {}))
     assert "\x1b" not in table and "all envs" in table
+
+
+@pytest.mark.parametrize("seeds", [2, 3, 5, 10])
+@pytest.mark.parametrize("tasks", [1, 3])
+@pytest.mark.parametrize("shape", ["normal", "exponential"])
+def test_an_interval_covers_what_it_says(seeds, tasks, shape):
+    draw = getattr(np.random.default_rng(0), shape)
+    truth = statistics.interquartile_mean(*(n + draw(size=100_000) for n in range(tasks)))
+    _, low, high = statistics.estimate([n + draw(size=(4000, seeds)) for n in range(tasks)])
+    assert np.mean((low <= truth) & (truth <= high)) >= 0.94
+
+
+def test_a_fingerprint_tells_experiments_apart():
+    def paying(reward):
+        return lambda: probes.Constant(reward)
+
+    def with_table(*values):
+        return type("Env", (probes.Constant,), {"table": np.array(values)})
+
+    def makers():
+        return [
+            *(paying(1), paying(2), paying({"a": [1]}), paying({"a": [2]})),
+            *(functools.partial(probes.Constant, 1), functools.partial(probes.Constant, 2)),
+            *(lambda: probes.Constant(1), lambda: probes.Constant(2), lambda: probes.Counter(1)),
+            *(with_table(1, 2), with_table(1, 3), "CartPole-v1", "CartPole-v0"),
+        ]
+
+    prints, again = ([fingerprint({"env": make}) for make in makers()] for _ in range(2))
+    assert prints == again
+    assert len({str(each) for each in prints}) == len(prints)
+
+
+def test_a_sweep_refuses_another_env_or_init_of_the_same_name(tmp_path):
+    def sweep(reward, init_seed):
+        init = quick(probes.Constant, steps=32, seed=init_seed).last
+        env = functools.partial(probes.Constant, reward)
+        return dqnx.sweep(env, init=init, seeds=1, out=tmp_path, **SHORT).rows[0].scores
+
+    assert sweep(1, 0) == (5,)
+    for other, piece in ((2, 0), "env.arguments"), ((1, 1), "init.weights"):
+        with pytest.raises(dqnx.InputError, match=piece):
+            sweep(*other)
+    next(tmp_path.rglob("score.json")).write_text("")
+    assert sweep(1, 0) == (5,)
+
+
+def test_jobs_fit_in_memory_and_each_has_a_card(monkeypatch):
+    monkeypatch.setattr(runners, "free_bytes", lambda: 10e9)
+    assert runners.LocalRunner(8, job_bytes=4e9).slots == 2
+    monkeypatch.setattr(runners, "on_cpu", lambda: False)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5,6")
+    monkeypatch.setattr(runners.loky, "ProcessPoolExecutor", lambda *_, env, **__: (*env.items(),))
+    runner = runners.LocalRunner(None, job_bytes=1e9)
+    cards = [dict(runner._new_lane())["CUDA_VISIBLE_DEVICES"] for _ in range(runner.slots)]
+    assert cards == ["3", "5", "6"]
 
 
 def test_a_sweep_is_ordinary_runs_and_survives_failures(tmp_path):

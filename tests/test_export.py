@@ -19,6 +19,7 @@ MIXED = spaces.Dict(
 )
 PHOTO = spaces.Box(0, 255, (32, 40, 3), np.uint8)
 SCALED = {"scale_observations": True, "scale_values": True, "normalize": True, "dueling": True}
+SMALL = {"conv_arch": [[4, 3, 1]]}
 POOLED = {"still_weight": 0.25, "pool_lines": True}
 
 
@@ -35,6 +36,11 @@ def test_every_layer_has_an_emitter():
         (VECTOR, SCALED | {"head": "implicit"}),
         (spaces.Box(0, 255, (84, 84), np.uint8), {"frame_stack": 4, "gradient_steps": 1}),
         (PHOTO, SCALED | {"frame_stack": 2, "conv_arch": [[8, 4, 4]], "gradient_steps": 1}),
+        (spaces.Box(-1, 2, (2, 6, 7), np.int8), SCALED | {"frame_stack": 2} | SMALL),
+        (spaces.Box(0, 255, (7, 7, 3), np.uint8), {"read_as": "symbols"} | SMALL),
+        (spaces.MultiDiscrete([3, 100_000], start=[-1, 5]), {}),
+        (spaces.Box(1.7e9, 1.7e9 + 40, (2,), np.float64), SCALED | {"frame_stack": 2}),
+        (spaces.Box(2**55, 2**55 + 9, (2,), np.int64), SCALED),
         (MIXED, SCALED | {"frame_stack": 2, "max_image_size": 16, "gradient_steps": 1} | POOLED),
     ],
 )

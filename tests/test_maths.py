@@ -7,9 +7,10 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import dqnx
+from dqnx import fusion
 from dqnx.learning import bellman, convolution, heads, scaling, schedules
 from dqnx.learning.exploration import HeldActions, epsilon_greedy
-from dqnx.learning.layers import Dense
+from dqnx.learning.layers import Dense, LineMaxima
 from dqnx.learning.update import optimizer_of
 from dqnx.settings import Settings, Task, resolve
 
@@ -204,3 +205,16 @@ def test_a_gradient_is_clipped_by_its_whole_length(size):
     optimizer = optimizer_of(Settings(optimizer="sgd", max_grad_norm=1.0))
     gradient = (jnp.full(size, 3 / size**0.5), jnp.array([4.0]))
     close(optimizer.update(gradient, optimizer.init(gradient))[0][1], [0.8], rtol=1e-4)
+
+
+def test_off_the_cpu_nothing_is_compared_with_its_own_maximum(monkeypatch):
+    def both(q, x):
+        pooled = jax.grad(lambda x: LineMaxima()(x).sum())(x)
+        return bellman.greedy(q), pooled, fusion.computed_once(jnp.sin, q)
+
+    arguments = array([1, 3, 3], [-np.inf, 0, -1]), np.random.default_rng(0).random((2, 3, 4, 2))
+    expected = both(*arguments)
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    jax.tree.map(close, both(*arguments), expected)
+    traced = str(jax.make_jaxpr(both)(*arguments))
+    assert "argmax" in traced and "reduce_max" not in traced and "cond" not in traced

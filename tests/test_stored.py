@@ -9,6 +9,7 @@ import pytest
 import safetensors.numpy
 import stored
 
+import dqnx
 from dqnx.storage import files
 
 RECORDED = {
@@ -54,3 +55,17 @@ def test_a_wrongly_restored_part_would_be_noticed(file, tensor, tmp_path, monkey
         monkeypatch.undo()
     with pytest.raises(AssertionError, match="Not equal to tolerance"):
         assert_as_recorded(stored.resume("priorities", folder), RECORDED[FIRST, "priorities"])
+
+
+def test_an_old_sweep_still_refuses_other_settings(tmp_path):
+    folder = shutil.copytree(FIRST / "sweep", tmp_path / "sweep")
+    settings = stored.SWEEP | {"conv_arch": [[4, 4, 4]], "prioritized": False}
+    with pytest.raises(dqnx.InputError, match="prioritized=True, and this one has False"):
+        dqnx.sweep(stored.RUNS["codes"][0], out=folder, **settings)
+
+
+def test_a_run_from_an_old_agent_reads_as_it_did():
+    env = stored.RUNS["table"][0]
+    agent = dqnx.load(FIRST / "table")
+    run = dqnx.train(env, init=agent, steps=640, eval_every=0, num_envs=2, progress=False)
+    assert run.last.model.layout == agent.model.layout

@@ -25,7 +25,7 @@ def test_a_seed_decides_the_run_and_evaluation_does_not_disturb_it():
     assert same_weights(run.last, train("CartPole-v1", steps=2000, eval_every=0).last)
     assert not same_weights(run.last, train("CartPole-v1", **SHORT, seed=1).last)
     assert run.metrics["step"].tolist() == [504, 1000, 1504, 2000]
-    assert run.agent.score == np.nanmax(run.metrics["eval_return"])
+    assert run.agent.score == run.metrics["eval_return"][run.metrics["step"] == run.agent.step]
 
 
 def test_no_two_episodes_share_a_seed():

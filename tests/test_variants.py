@@ -107,7 +107,10 @@ def test_noise_explores_but_greedy_play_is_steady():
 @pytest.mark.parametrize("still_weight", [0, 0.25])
 def test_still_weight_fades_what_stacked_frames_share(still_weight):
     def q_values(frames, **settings):
-        space, values = spaces.Box(0, 1, (16, 16)), QUICK | {"frame_stack": 3, "read_as": "image"} | settings
+        space, values = (
+            spaces.Box(0, 1, (16, 16)),
+            QUICK | {"frame_stack": 3, "read_as": "image"} | settings,
+        )
         return dqnx.Learner(space, spaces.Discrete(2), **values).agent.q_values(frames)
 
     frames = np.random.default_rng(0).random((3, 16, 16), np.float32)

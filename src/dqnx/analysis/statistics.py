@@ -42,7 +42,8 @@ def _t_interval(tasks: Sequence[np.ndarray], trimmed: float) -> tuple[np.ndarray
     error = np.sqrt(variance * (count - 1) / count / (kept.shape[-1] * (kept.shape[-1] - 1)))
     # One task may hold all the noise, so only its seeds count as degrees of freedom.
     freedom = min(kept.shape[-1], *(task.shape[-1] for task in tasks)) - 1
-    margin = stats.t.ppf(0.975, freedom) * error
+    # Of two or three skewed scores, the usual level would cover only 93%.
+    margin = stats.t.ppf(0.975 if count > 3 else 0.985, freedom) * error
     return kept.mean(-1) - margin, kept.mean(-1) + margin
 
 
