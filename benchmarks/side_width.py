@@ -21,8 +21,8 @@ import psutil
 import dqnx
 from dqnx.envs.compiled import CompiledSource
 from dqnx.envs.sources import open_source
-from dqnx.learning.convolution import output_side
-from dqnx.learning.layers import Conv, Dense
+from dqnx.model.layers import Conv, Dense
+from dqnx.xla.convolution import output_side
 
 
 def seconds_each(function, seconds=0.3):

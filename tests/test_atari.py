@@ -6,7 +6,7 @@ from helpers import same_weights, train
 
 import dqnx
 from dqnx.envs.sources import open_source
-from dqnx.flags import ENDED, TERMINAL
+from dqnx.replay.flags import ENDED, TERMINAL
 from dqnx.settings import resolve
 
 BREAKOUT = "BreakoutNoFrameskip-v4"

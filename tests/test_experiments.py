@@ -17,11 +17,11 @@ import pytest
 from helpers import QUICK, quick, same_weights
 
 import dqnx
-from dqnx.analysis import statistics
-from dqnx.experiments import runners
-from dqnx.experiments.comparison import compare
-from dqnx.experiments.fingerprint import fingerprint
+from dqnx.reports import statistics
 from dqnx.settings import read_config
+from dqnx.studies import runners
+from dqnx.studies.comparison import compare
+from dqnx.studies.fingerprint import fingerprint
 
 CORRIDOR = "dqnx/Corridor-v0"
 SHORT = QUICK | {"steps": 600, "eval_every": 200, "eval_episodes": 2, "progress": False}

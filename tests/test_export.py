@@ -7,8 +7,8 @@ from gymnasium import spaces
 from helpers import quick
 
 import dqnx
-from dqnx.experiments.export import EMITTERS
-from dqnx.learning.layers import Layer
+from dqnx.model.layers import Layer
+from dqnx.model.onnx import EMITTERS
 
 VECTOR = spaces.Box(90, 110, (3,), np.float64)
 MIXED = spaces.Dict(

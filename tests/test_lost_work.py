@@ -14,10 +14,10 @@ import pytest
 from helpers import quick, same_weights
 
 import dqnx
-from dqnx import memory, runtime
+from dqnx.run import recorder
 from dqnx.storage import metrics
 from dqnx.storage.folder import RunFolder
-from dqnx.training import recorder
+from dqnx.xla import memory, runtime
 
 LOGGED = {"steps": 200, "log_every": 50}
 

@@ -7,12 +7,14 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import dqnx
-from dqnx import fusion
-from dqnx.learning import bellman, convolution, heads, scaling, schedules
-from dqnx.learning.exploration import HeldActions, epsilon_greedy
-from dqnx.learning.layers import Dense, LineMaxima
-from dqnx.learning.update import optimizer_of
+from dqnx.acting.explorers import HeldActions, epsilon_greedy
+from dqnx.learning import bellman
+from dqnx.learning import pace as schedules
+from dqnx.learning.terms import optimizer_of
+from dqnx.model import heads, scaling
+from dqnx.model.layers import Dense, LineMaxima
 from dqnx.settings import Settings, Task, resolve
+from dqnx.xla import convolution, fusion
 
 UNSCALED = scaling.Scaling({}, None, None)
 close = np.testing.assert_allclose

@@ -11,9 +11,9 @@ from helpers import QUICK, train
 
 import dqnx
 from dqnx.envs.sources import open_source
+from dqnx.evaluation.episodes import Evaluator
+from dqnx.evaluation.judge import Judge
 from dqnx.settings import Task, resolve
-from dqnx.training.evaluation import Evaluator
-from dqnx.training.judge import Judge
 
 
 @pytest.mark.parametrize(

@@ -14,8 +14,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dqnx
-from dqnx.learning import outliers, scaling
-from dqnx.learning.symbols import one_hot_of, planes_of
+from dqnx.model import outliers, scaling
+from dqnx.model.symbols import one_hot_of, planes_of
 from dqnx.spaces import Actions, Layout, kind_of, parts_of
 
 NOISE = np.random.default_rng(0).random(100_000)

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dqnx.flags import ENDED, EXPLORED, FIRST, TERMINAL
 from dqnx.replay import ring as ring_module
 from dqnx.replay import sum_tree
+from dqnx.replay.flags import ENDED, EXPLORED, FIRST, TERMINAL
 from dqnx.replay.ring import Ring, Transitions
 from dqnx.replay.samplers import Prioritized, Uniform
 

@@ -6,8 +6,9 @@ from gymnasium import spaces
 from helpers import train
 
 import dqnx
-from dqnx.learning import scaling, schedules
-from dqnx.learning.shifting import draw_shifts, shifted
+from dqnx.learning import pace as schedules
+from dqnx.learning.augment import draw_shifts, shifted
+from dqnx.model import scaling
 from dqnx.settings import Settings
 
 HEIGHT, WIDTH, REACH, MAX_SHIFT = 9, 13, 2, 0.25

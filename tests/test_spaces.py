@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dqnx
-from dqnx.learning.host_q import HostQ
-from dqnx.learning.model import Model
+from dqnx.model.host import HostQ
+from dqnx.model.model import Model
 from dqnx.spaces import Actions, Layout, kind_of, parts_of
 
 sizes = st.integers(2, 4)

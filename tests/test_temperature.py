@@ -4,7 +4,7 @@ import pytest
 from gymnasium import spaces
 
 import dqnx
-from dqnx.learning import schedules
+from dqnx.learning import pace as schedules
 from dqnx.settings import Settings, Task, resolve
 
 SEEN, ACTIONS = spaces.Box(0, 1, (1,)), spaces.Discrete(3)

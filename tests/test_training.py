@@ -11,11 +11,14 @@ import pytest
 from helpers import QUICK, quick, same_weights, stop_at, train
 
 import dqnx
-from dqnx.flags import ENDED, FIRST, TERMINAL
-from dqnx.learning import update
+from dqnx import api
+from dqnx.feeds import stepper
+from dqnx.learning import terms as update
+from dqnx.replay.flags import ENDED, FIRST, TERMINAL
+from dqnx.run import plan as setup
+from dqnx.run import tally
 from dqnx.seeds import derive_seed
 from dqnx.settings import Task, resolve
-from dqnx.training import api, setup, stepper, tally
 
 SHORT = {"steps": 2000, "eval_every": 1000, "eval_episodes": 2, "log_every": 500}
 
@@ -51,7 +54,7 @@ def test_periods_do_not_depend_on_the_number_of_envs(envs):
     driver, copies = plan.driver(), 0
     target = np.array(driver.core.training.target[0])
     for steps in range(60, 10_021, 60):
-        driver.advance(steps, 10**9, dqnx.training.signals.StopRequest())
+        driver.advance(steps, 10**9, dqnx.signals.StopRequest())
         previous, target = target, np.array(driver.core.training.target[0])
         copies += (previous != target).any()
     assert copies == 20
@@ -60,7 +63,7 @@ def test_periods_do_not_depend_on_the_number_of_envs(envs):
 
 def test_tau_moves_the_target_part_of_the_way():
     driver = make_plan(**QUICK | {"tau": 0.25}).driver()
-    stop, core = dqnx.training.signals.StopRequest(), driver.core
+    stop, core = dqnx.signals.StopRequest(), driver.core
     driver.advance(32, 99, stop)
     online, target = np.array(core.policy.weights[0]), np.array(core.training.target[0])
     driver.advance(48, 99, stop)

@@ -8,7 +8,7 @@ from gymnasium import spaces
 from helpers import QUICK, quick, same_weights, train
 
 import dqnx
-from dqnx.learning.layers import LineMaxima
+from dqnx.model.layers import LineMaxima
 
 HEADS = ["scalar", "categorical", "quantile", "implicit"]
 SWITCHES = ["double", "dueling", "noisy", "prioritized", "munchausen", "n_steps", "scale_values"]

@@ -9,20 +9,20 @@ from dqnx.errors import InputError, Interrupted, RunError
 
 if TYPE_CHECKING:
     from dqnx.agent import Agent, load
+    from dqnx.api import resume, train
     from dqnx.envs.compiled import CompiledEnv
-    from dqnx.experiments.export import export
-    from dqnx.experiments.report import report
-    from dqnx.experiments.sweep import sweep
-    from dqnx.experiments.tune import tune
-    from dqnx.experiments.video import play
+    from dqnx.evaluation.scoring import evaluate, make_env
+    from dqnx.evaluation.video import play
     from dqnx.learning.bellman import double_td_target, td_error, td_target
-    from dqnx.learning.schedules import linear_schedule
+    from dqnx.learning.pace import linear_schedule
     from dqnx.lessons.reference import TabularQ, exact_q
+    from dqnx.model.onnx import export
+    from dqnx.reports.report import report
+    from dqnx.run.own_loop import Learner
+    from dqnx.run.result import Run
     from dqnx.settings import Settings
-    from dqnx.training.api import resume, train
-    from dqnx.training.deploy import evaluate, make_env
-    from dqnx.training.learner import Learner
-    from dqnx.training.run import Run
+    from dqnx.studies.sweep import sweep
+    from dqnx.studies.tune import tune
 
 __version__ = "0.1.0"
 __all__ = [
@@ -56,18 +56,18 @@ _HOMES = {
     "agent": ("Agent", "load"),
     "envs.compiled": ("CompiledEnv",),
     "learning.bellman": ("double_td_target", "td_error", "td_target"),
-    "learning.schedules": ("linear_schedule",),
-    "experiments.export": ("export",),
-    "experiments.report": ("report",),
-    "experiments.sweep": ("sweep",),
-    "experiments.tune": ("tune",),
-    "experiments.video": ("play",),
+    "learning.pace": ("linear_schedule",),
+    "model.onnx": ("export",),
+    "reports.report": ("report",),
+    "studies.sweep": ("sweep",),
+    "studies.tune": ("tune",),
+    "evaluation.video": ("play",),
     "lessons.reference": ("TabularQ", "exact_q"),
     "settings": ("Settings",),
-    "training.api": ("resume", "train"),
-    "training.deploy": ("evaluate", "make_env"),
-    "training.learner": ("Learner",),
-    "training.run": ("Run",),
+    "api": ("resume", "train"),
+    "evaluation.scoring": ("evaluate", "make_env"),
+    "run.own_loop": ("Learner",),
+    "run.result": ("Run",),
 }
 
 

@@ -12,8 +12,8 @@ import numpy as np
 
 from dqnx import usercode
 from dqnx.errors import InputError
-from dqnx.learning import host_q
-from dqnx.learning.model import Model, Policy, model_of
+from dqnx.model import host as host_q
+from dqnx.model.model import Model, Policy, model_of
 from dqnx.settings import Settings, restore_settings, storable
 from dqnx.spaces import Layout
 from dqnx.storage.files import read_tensors, write_tensors

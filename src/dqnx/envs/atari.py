@@ -13,7 +13,7 @@ from gymnasium import spaces
 
 from dqnx.envs.base import Outcome, Pool, Source
 from dqnx.errors import InputError, nearest
-from dqnx.flags import ENDED, TERMINAL, ending
+from dqnx.replay.flags import ENDED, TERMINAL, ending
 from dqnx.settings import Settings, Task
 from dqnx.settings.parsing import parse_number
 from dqnx.spaces import Layout, Part, parts_of

@@ -12,12 +12,12 @@ from jaxtyping import Array, Float
 
 from dqnx.envs.base import Outcome, Pool, Source
 from dqnx.errors import BadValue
-from dqnx.flags import ENDED, TERMINAL
-from dqnx.keys import ENV, stream_key
-from dqnx.runtime import prepare_jax, tuned_jit
+from dqnx.replay.flags import ENDED, TERMINAL
 from dqnx.settings import Settings
 from dqnx.spaces import Layout, checks
 from dqnx.spaces.layout import values_of
+from dqnx.xla.keys import ENV, stream_key
+from dqnx.xla.runtime import prepare_jax, tuned_jit
 
 # What is wrong with a step (0: nothing), then the entry and its value. Compiled code cannot raise.
 Fault = Float[Array, " 3"]

@@ -8,7 +8,7 @@ import numpy as np
 from dqnx.envs import chance
 from dqnx.envs.base import Habits, Pool
 from dqnx.errors import InputError
-from dqnx.flags import ENDED
+from dqnx.replay.flags import ENDED
 from dqnx.seeds import derive_seed
 from dqnx.spaces import Layout
 

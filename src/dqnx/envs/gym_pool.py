@@ -8,7 +8,7 @@ import gymnasium
 from dqnx.envs import chance
 from dqnx.envs.base import IDLE, Outcome, Pool
 from dqnx.errors import BadValue, InputError, RunError
-from dqnx.flags import checked_ending
+from dqnx.replay.flags import checked_ending
 from dqnx.spaces import Layout
 from dqnx.spaces.checks import checked_reward
 

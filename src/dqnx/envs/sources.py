@@ -13,8 +13,8 @@ from dqnx.envs.base import Source
 from dqnx.envs.compiled import CompiledEnv, CompiledSource
 from dqnx.envs.gym import GymSource
 from dqnx.errors import InputError, import_extra, missing_extra, nearest
-from dqnx.runtime import prepare_jax
 from dqnx.settings.env_kwargs import check_present
+from dqnx.xla.runtime import prepare_jax
 
 _ATARI_ID = re.compile(r"ALE/.*|.*NoFrameskip.*")
 _RETIRED_ATARI_ID = re.compile(r"(\w+)Deterministic-v[04]")

@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from dqnx.fusion import on_cpu
+from dqnx.xla.fusion import on_cpu
 
 
 class Lookahead(NamedTuple):

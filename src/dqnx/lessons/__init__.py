@@ -27,8 +27,8 @@ def run(name: str, out: str | Path = "lessons") -> "Result":
     """Runs a lesson, and saves its plot in the folder `out`."""
     if name not in LESSONS:
         raise InputError(f"There is no lesson {name!r}.{nearest(name, LESSONS)}")
-    from dqnx.runtime import prepare_jax
     from dqnx.storage.files import output_path
+    from dqnx.xla.runtime import prepare_jax
 
     prepare_jax()
     path = output_path(Path(out) / f"{name}.png", ".png")

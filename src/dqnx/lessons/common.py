@@ -8,8 +8,8 @@ from scipy import stats
 
 from dqnx.envs.corridor import RIGHT, Corridor
 from dqnx.lessons.reference import exact_q
+from dqnx.run.own_loop import Learner
 from dqnx.settings import PRESETS
-from dqnx.training.learner import Learner
 
 SEEDS = range(10)
 OVER_SEEDS = f"median (lowest to highest) of {len(SEEDS)} seeds"

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from dqnx.analysis.curves import new_plot
 from dqnx.envs.corridor import LEFT, RIGHT, Corridor
+from dqnx.evaluation.scoring import evaluate
 from dqnx.lessons import common
 from dqnx.lessons.common import EPISODES, GAMMA, OVER_SEEDS, play, q_table, textbook
 from dqnx.lessons.reference import TabularQ, exact_q
 from dqnx.lessons.result import Result, Spread, Table
-from dqnx.training.deploy import evaluate
+from dqnx.reports.curves import new_plot
 
 EVERY = 50
 

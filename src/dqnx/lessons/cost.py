@@ -3,10 +3,10 @@
 import jax
 import numpy as np
 
-from dqnx.analysis.curves import new_plot
 from dqnx.envs.corridor import Corridor
 from dqnx.lessons.common import textbook
 from dqnx.lessons.result import Result, Table
+from dqnx.reports.curves import new_plot
 
 LENGTHS = (5, 10, 50, 100, 1000)
 TABLE_UPDATE = 2  # r + γ·max Q, and Q + α·δ

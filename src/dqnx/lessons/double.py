@@ -6,11 +6,11 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from dqnx.analysis.curves import new_plot
 from dqnx.lessons import common
 from dqnx.lessons.common import GAMMA, OVER_SEEDS, SEEDS, play, textbook
 from dqnx.lessons.reference import exact_q
 from dqnx.lessons.result import Result, Spread, Table
+from dqnx.reports.curves import new_plot
 
 ACTIONS, STAKE, EPISODES, EVERY = 8, 3.0, 800, 10
 SETTINGS = {"epsilon_start": 1, "epsilon_end": 1, "buffer_size": 2000, "learning_rate": 0.02}

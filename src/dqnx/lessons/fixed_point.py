@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from dqnx.analysis.curves import new_plot
 from dqnx.learning.bellman import td_error, td_target
 from dqnx.lessons.common import GAMMA
 from dqnx.lessons.result import Result, Table
+from dqnx.reports.curves import new_plot
 
 EXACT = 1 / (1 - GAMMA)
 RATES, PERIOD, STEPS, NEAR = (0.1, 0.5, 1.0), 10, 10_000, 0.1

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from dqnx.analysis.curves import new_plot
 from dqnx.envs.corridor import LEFT, RIGHT, Corridor
 from dqnx.lessons import common
 from dqnx.lessons.common import GAMMA, OVER_SEEDS, SEEDS, q_table, textbook
 from dqnx.lessons.reference import exact_q
 from dqnx.lessons.result import Result, Spread, Table
+from dqnx.reports.curves import new_plot
 
 LENGTH, HELD_OUT, ROUNDS = 10, [2, 7], 60
 TRAINED = [state for state in range(LENGTH - 1) if state not in HELD_OUT]

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from dqnx.analysis.curves import new_plot
 from dqnx.envs.corridor import LEFT, RIGHT, Corridor
 from dqnx.lessons import common
 from dqnx.lessons.common import GAMMA, NO_REPLAY, OVER_SEEDS, SEEDS, q_table, textbook
 from dqnx.lessons.reference import exact_q
 from dqnx.lessons.result import Result, Spread, Table
+from dqnx.reports.curves import new_plot
 
 REPLAY, CONTROL, ONCE = "replay, 16 updates a step", "no replay, 16 updates", "no replay, 1 update"
 WAYS: dict[str, dict[str, Any]] = {

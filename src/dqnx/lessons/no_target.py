@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from dqnx.analysis.curves import new_plot
 from dqnx.envs.corridor import Corridor
 from dqnx.lessons import common
 from dqnx.lessons.common import GAMMA, OVER_SEEDS, SEEDS, textbook
 from dqnx.lessons.result import Result, Spread, Table
+from dqnx.reports.curves import new_plot
 
 # Two states that look alike: raising Q(near) raises Q(far), which is its own target, by more.
 NEAR, FAR, FAR_EVERY, STEPS, EVERY = [1.0], [4.0], 20, 1000, 10

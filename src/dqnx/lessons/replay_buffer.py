@@ -5,14 +5,14 @@ import math
 import jax
 import numpy as np
 
-from dqnx.analysis.curves import new_plot
 from dqnx.envs.corridor import GOAL_REWARD, Corridor
-from dqnx.flags import FIRST, ending
 from dqnx.lessons import common
 from dqnx.lessons.common import GAMMA, OVER_SEEDS, SEEDS
 from dqnx.lessons.result import Result, Spread, Table
+from dqnx.replay.flags import FIRST, ending
 from dqnx.replay.ring import Replay, Ring, Transitions
 from dqnx.replay.samplers import Uniform
+from dqnx.reports.curves import new_plot
 
 EPISODES, LONGEST, GO_RIGHT, BATCH, BATCHES = 6, 10, 0.7, 8, 2000
 RING = Ring(size=100, num_envs=1, chunk=1, stack=1, words=1, word=np.dtype(np.uint32))

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from dqnx.analysis.curves import Plot
-from dqnx.analysis.table import format_table
+from dqnx.reports.curves import Plot
+from dqnx.reports.table import format_table
 
 
 @dataclasses.dataclass(frozen=True)

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from dqnx.analysis.curves import new_plot
 from dqnx.envs.corridor import RIGHT, Corridor
 from dqnx.lessons import common
 from dqnx.lessons.common import GAMMA, OVER_SEEDS, SEEDS
 from dqnx.lessons.reference import exact_q
 from dqnx.lessons.result import Result, Spread, Table
+from dqnx.reports.curves import new_plot
 
 
 def run() -> Result:

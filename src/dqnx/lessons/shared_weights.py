@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from dqnx.analysis.curves import new_plot
 from dqnx.envs.corridor import RIGHT, Corridor
 from dqnx.lessons import common
 from dqnx.lessons.common import GAMMA, NO_REPLAY, OVER_SEEDS, SEEDS, q_table, textbook
 from dqnx.lessons.reference import TabularQ, exact_q
 from dqnx.lessons.result import Result, Spread, Table
+from dqnx.reports.curves import new_plot
 
 EARLY, LATE, STEPS, EVERY = [0, 1], [2, 3], 100, 5
 

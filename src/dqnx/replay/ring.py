@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, Shaped
 
-from dqnx.flags import FIRST, TERMINAL
+from dqnx.replay.flags import FIRST, TERMINAL
 
 # Up to this size, the frame ring has room for even one-step episodes, of two frames each.
 ROOMY_BYTES = 1 << 29

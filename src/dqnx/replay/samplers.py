@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from dqnx.fusion import computed_once
 from dqnx.replay import sum_tree
 from dqnx.replay.ring import Replay, Ring
+from dqnx.xla.fusion import computed_once
 
 Drawn = tuple[Int[Array, "update batch"], Float[Array, "update batch"] | None]
 

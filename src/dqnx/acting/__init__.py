@@ -1,0 +1,1 @@
+"""From Q-values to actions: the actor, its explorers, and what each env has seen."""

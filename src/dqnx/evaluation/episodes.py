@@ -1,0 +1,184 @@
+"""Plays whole greedy episodes, each with a seed of its own, apart from training."""
+
+import dataclasses
+import logging
+import zlib
+from collections.abc import Callable
+
+import numpy as np
+
+from dqnx.agent import Agent
+from dqnx.envs.base import Outcome, Pool, Source
+from dqnx.errors import BadValue, RunError
+from dqnx.replay.flags import ENDED, TERMINAL
+from dqnx.seeds import derive_seed
+from dqnx.settings import Settings
+from dqnx.signals import StopRequest
+
+UNLIMITED_ENV_CAP = 10_000
+# Episodes that leave nothing to chance are played for this many steps, and then only counted.
+REPEATED_STEPS = 1000
+
+Values = Callable[[bytes], np.ndarray]
+
+
+@dataclasses.dataclass(frozen=True)
+class Evaluation:
+    returns: np.ndarray
+    lengths: np.ndarray
+    capped: int  # episodes that the step cap ended
+    action_shares: np.ndarray
+    predicted_q: float  # the mean over all steps of the taken action's Q
+    earned: float  # the same mean of the discounted return that followed
+    exact: bool  # every episode was the same, and the env drew no random number
+
+    @property
+    def mean(self) -> float:
+        return float(self.returns.mean())
+
+    @property
+    def std(self) -> float:
+        return float(self.returns.std())
+
+    def __repr__(self) -> str:
+        return f"Evaluation(mean={self.mean:.6g}, std={self.std:.3g}, episodes={len(self.returns)})"
+
+
+@dataclasses.dataclass(slots=True)
+class Episode:
+    """Sums that grow step by step, so that a long episode takes no memory."""
+
+    total: float = 0.0
+    length: int = 0
+    capped: bool = False
+    predicted: float = 0.0
+    earned: float = 0.0
+    reach: float = 1.0  # the summed discount with which the next reward counts for the steps so far
+    checksum: int = 0
+
+    def add(self, q: float, outcome: Outcome, s: Settings, cap: int) -> bool:
+        """Whether the episode is over."""
+        _, reward, flags = outcome
+        self.total += reward
+        self.length += 1
+        self.predicted += q
+        over = flags & ENDED > 0 or self.length == cap
+        if over and not flags & TERMINAL:
+            reward = q  # After a time limit the rest is unknown, and Q stands in for it.
+        elif s.clip_rewards:
+            reward = max(-1.0, min(reward, 1.0))
+        self.earned += self.reach * reward
+        self.reach = 1.0 if flags & TERMINAL else 1 + s.gamma * self.reach
+        self.capped = over and not flags & ENDED
+        return over
+
+
+class Abandoned(Exception):
+    """A stop was requested while an env was playing."""
+
+
+class Evaluator:
+    def __init__(self, pool: Pool, source: Source, max_steps: int, stop: StopRequest | None = None):
+        self.pool, self.stop = pool, stop or StopRequest()
+        # One step past the env's own limit, which then ends the episode by itself.
+        self.cap = max_steps or (source.time_limit or UNLIMITED_ENV_CAP - 1) + 1
+        self._may_repeat, self._has_repeated = source.habits.may_repeat, False
+        self._warned = False
+
+    def greedy(self, agent: Agent, episodes: int, seed: int) -> Evaluation:
+        values, counts = agent.stack_values(self.pool.size), [0] * agent.model.layout.actions.count
+        seeds = [derive_seed(seed, number) for number in range(episodes)]
+        played, exact = self._play_while_alike(values, agent, seeds, counts)
+        if exact:
+            played += played[-1:] * (episodes - len(played))
+        # An env that changes with no chance involved goes through its own data, within one copy.
+        lanes = 1 if self._may_repeat else self.pool.size
+        played += self._play(values, agent, seeds[len(played) :], counts, lanes)
+        result = _summed(played, counts, exact)
+        if result.capped and not self._warned:
+            self._warned = True
+            logging.getLogger("dqnx").warning(
+                "%d of %d evaluation episodes did not end, and were cut at the cap of %s steps "
+                "(eval_max_steps).",
+                *(result.capped, episodes, f"{self.cap:,}"),
+            )
+        return result
+
+    def random(self, agent: Agent, episodes: int, seed: int) -> Evaluation:
+        """Uniform among the allowed actions."""
+        layout, generator = agent.model.layout, np.random.default_rng(seed)
+
+        def values(joined: bytes) -> np.ndarray:
+            stacks = agent.model.as_stacks(joined)
+            allowed = layout.decode(stacks[:, -1])["mask"] if layout.masked else 1
+            return (1 + generator.random((len(stacks), layout.actions.count))) * allowed
+
+        seeds, counts = [derive_seed(seed, n) for n in range(episodes)], [0] * layout.actions.count
+        return _summed(self._play(values, agent, seeds, counts, self.pool.size), counts, False)
+
+    def _play_while_alike(
+        self, values: Values, agent: Agent, seeds: list[int], counts: list[int]
+    ) -> tuple[list[Episode], bool]:
+        """Plays one episode at a time, and says whether the rest would be the same again."""
+        played: list[Episode] = []
+        for seed in seeds if self._may_repeat else ():
+            played += self._play(values, agent, [seed], counts, lanes=1, watched=True)
+            if not self._may_repeat or played[-1] != played[0]:
+                return played, False
+            self._has_repeated |= len(played) > 1
+            if self._has_repeated and len(played) * played[0].length >= REPEATED_STEPS:
+                break
+        return played, self._may_repeat and self._has_repeated
+
+    def _play(
+        self,
+        values: Values,
+        agent: Agent,
+        seeds: list[int],
+        counts: list[int],
+        lanes: int,
+        watched: bool = False,
+    ) -> list[Episode]:
+        """Every episode that begins is played out, so short ones are not favoured."""
+        pool, s = self.pool, agent.settings
+        stacks = [bytes(agent.model.layout.nbytes * s.frame_stack)] * pool.size
+        episodes: list[Episode] = []
+        playing: dict[int, Episode] = {}
+        try:
+            while playing or len(episodes) < len(seeds):
+                if self.stop.requested:
+                    raise Abandoned
+                for env in range(lanes):
+                    if env not in playing and len(episodes) < len(seeds):
+                        stacks[env] = pool.reset(env, seeds[len(episodes)]) * s.frame_stack
+                        episodes.append(playing.setdefault(env, Episode()))
+                        generators = watched and pool.generator_states(env)
+                q = values(b"".join(stacks))
+                best, top = q.argmax(-1).tolist(), q.max(-1).tolist()
+                outcomes = pool.step([a if env in playing else None for env, a in enumerate(best)])
+                for env, episode in list(playing.items()):
+                    frame = outcomes[env][0]
+                    stacks[env] = stacks[env][len(frame) :] + frame
+                    counts[best[env]] += 1
+                    if watched:
+                        episode.checksum = zlib.crc32(frame, episode.checksum)
+                    if episode.add(top[env], outcomes[env], s, self.cap):
+                        del playing[env]
+        except BadValue as error:
+            raise RunError(f"In the evaluation at step {agent.step:,}, {error}") from error
+        if watched and pool.generator_states(0) != generators:
+            self._may_repeat = False
+        return episodes
+
+
+def _summed(episodes: list[Episode], counts: list[int], exact: bool) -> Evaluation:
+    lengths = np.array([episode.length for episode in episodes])
+    return Evaluation(
+        returns=np.array([episode.total for episode in episodes]),
+        lengths=lengths,
+        capped=sum(episode.capped for episode in episodes),
+        action_shares=np.array(counts) / sum(counts),
+        predicted_q=sum(episode.predicted for episode in episodes) / int(lengths.sum()),
+        earned=sum(episode.earned for episode in episodes) / int(lengths.sum()),
+        exact=exact,
+    )

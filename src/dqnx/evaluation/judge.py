@@ -1,0 +1,126 @@
+"""Evaluates a run's agents: for the log, against the target, and against each other."""
+
+import itertools
+import math
+from collections.abc import Iterable
+
+import numpy as np
+
+from dqnx.agent import Agent
+from dqnx.evaluation.episodes import REPEATED_STEPS, Evaluation, Evaluator
+from dqnx.seeds import derive_seed
+from dqnx.settings import Settings
+from dqnx.storage.metrics import Row
+
+RANDOM_EPISODES = 10
+# Confirming a target takes this many episodes or this many steps, and at most twice that.
+# Fewer would often miss a policy's rare failures.
+CONFIRM_EPISODES, CONFIRM_STEPS = 100, 15_000
+FULL_MARGIN_EPISODES = 30
+# Once exploring is halfway to the target, a period has up to this many evaluations.
+EVALUATIONS_NEAR_TARGET = 4
+# A playoff takes at most this share of the run's steps, and this many, beyond its first round.
+PLAYOFF_SHARE, PLAYOFF_STEPS = 0.1, 30_000
+# A loss that is common enough to undo a lead is all but sure to show once the lead, summed over
+# the episodes, is this many times that loss.
+UNSEEN_LOSSES = 4
+
+
+class Judge:
+    """`risk` is what one unlucky step can cost. An agent that has not met it yet may still."""
+
+    def __init__(self, evaluator: Evaluator, settings: Settings):
+        self.evaluator, self.settings = evaluator, settings
+        self._exact: dict[int, Evaluation] = {}  # by step, where playing again would add nothing
+
+    def score(self, agent: Agent, with_baseline: bool) -> tuple[Row, int]:
+        """The log's columns, and the steps that the agent played for them."""
+        result, s = self._play(agent, self.settings.eval_episodes, agent.step, 0), self.settings
+        row = {
+            "eval_return": result.mean,
+            "eval_std": result.std,
+            "eval_q": result.predicted_q,
+            "eval_earned": result.earned,
+            "eval_top_action": float(result.action_shares.max()),
+        }
+        if with_baseline:
+            episodes = min(s.eval_episodes, RANDOM_EPISODES)
+            if result.exact:  # The baseline should cost no more than the agent's own play.
+                episodes = min(episodes, max(REPEATED_STEPS * 5 // result.lengths[0], 1))
+            random = self.evaluator.random(agent, episodes, derive_seed(s.seed, "random"))
+            row |= {"random_return": random.mean, "random_std": random.std}
+        return row, int(result.lengths.sum())
+
+    def confirms_target(self, agent: Agent, risk: float) -> bool:
+        """Plays fresh episodes until their mean is clearly at the target, or is below it."""
+        target, returns = self.settings.target_return, np.zeros(0)
+        if target is None or agent.score is None or agent.score < target:
+            return False
+        episodes = max(CONFIRM_EPISODES, UNSEEN_LOSSES * risk / (abs(agent.score) or math.inf))
+        steps = 0
+        for round_ in itertools.count(1):
+            result = self._play(agent, self.settings.eval_episodes, agent.step, round_)
+            returns, steps = np.append(returns, result.returns), steps + result.lengths.sum()
+            effort = max(len(returns) / episodes, steps / CONFIRM_STEPS)
+            # Up to two standard errors, since evaluating again and again gives luck many tries.
+            # That margin on a handful of long episodes would raise the target itself.
+            margin = 2 * min(len(returns) / FULL_MARGIN_EPISODES, 1) * _error(returns)
+            if effort >= 1 and returns.mean() - margin >= target:
+                return True
+            if returns.mean() < target or (effort >= 2 and len(returns) > 1):
+                break
+        return False
+
+    def playoff(self, last: Agent, leader: Agent, risk: float) -> float | None:
+        """The top of many noisy scores is usually lucky, and the last agent has learned more.
+
+        Gives the last agent's mean if it is the one to keep.
+        """
+        ours, theirs, steps = np.zeros(0), np.zeros(0), 0
+        budget = min(PLAYOFF_SHARE * last.step, PLAYOFF_STEPS)
+        episodes, exact = self.settings.eval_episodes, True
+        for round_ in itertools.count():
+            both = [self._play(agent, episodes, "playoff", round_) for agent in (last, leader)]
+            ours, theirs = np.append(ours, both[0].returns), np.append(theirs, both[1].returns)
+            steps += int(sum(result.lengths.sum() for result in both))
+            exact &= both[0].exact and both[1].exact
+            leads = theirs - ours
+            clear = abs(leads.mean()) > 3 * _error(leads) + UNSEEN_LOSSES * risk / len(leads)
+            tied = len(leads) >= CONFIRM_EPISODES and not leads.any()
+            episodes = min(len(leads), int((budget - steps) * len(leads) / steps))
+            if clear or tied or episodes < 1 or (exact and steps >= 2 * REPEATED_STEPS):
+                break
+        leader_stays = leads.mean() >= 0 if exact else leads.sum() > risk
+        return None if leader_stays else float(ours.mean())
+
+    def _play(self, agent: Agent, episodes: int, *stream: int | str) -> Evaluation:
+        known = self._exact.get(agent.step)
+        if known and len(known.returns) == episodes:
+            return known
+        seed = derive_seed(self.settings.seed, "evaluation", *stream)
+        result = self.evaluator.greedy(agent, episodes, seed)
+        if result.exact and result.lengths[0] >= REPEATED_STEPS:
+            self._exact[agent.step] = result
+        return result
+
+
+def target_may_be_met(s: Settings, rows: list[Row], row: Row, waited: int) -> bool:
+    """Whether to evaluate at `row`, though only `waited` steps have passed since the last time."""
+    if s.target_return is None:
+        return False
+    if row.get("exploring_return", -math.inf) >= s.target_return:
+        return True
+    if not 0 < s.eval_every <= EVALUATIONS_NEAR_TARGET * waited:
+        return False
+    # Exploring returns trail the greedy score: they are from older policies, with random actions.
+    first, latest = _first_return(rows), _first_return(itertools.chain([row], reversed(rows)))
+    return latest > (first + s.target_return) / 2
+
+
+def _first_return(rows: Iterable[Row]) -> float:
+    returns = (row.get("exploring_return", math.nan) for row in rows)
+    return next(filter(math.isfinite, returns), math.nan)
+
+
+def _error(samples: np.ndarray) -> float:
+    return float(samples.std(ddof=1) / math.sqrt(len(samples))) if len(samples) > 1 else math.inf

@@ -1,0 +1,88 @@
+"""`evaluate` and `make_env`: a trained agent meets an env again."""
+
+import contextlib
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+
+from dqnx import usercode
+from dqnx.agent import Agent, as_agent
+from dqnx.envs.base import Source
+from dqnx.envs.sources import is_env, is_public_id, open_source
+from dqnx.errors import InputError
+from dqnx.evaluation.episodes import Evaluation, Evaluator
+from dqnx.seeds import derive_seed
+from dqnx.settings import parse_settings, resolve
+from dqnx.settings.env_kwargs import objects_in
+from dqnx.settings.parsing import parse_value
+
+
+class Stacked(gymnasium.wrappers.FrameStackObservation):
+    """The frame stack of an agent. An episode's first frame stands in for those before it."""
+
+
+def evaluate(
+    agent: Agent | str | Path,
+    env: Any = None,
+    *,
+    episodes: int = 100,
+    seed: int = 0,
+    max_steps: int | None = None,
+    env_kwargs: dict[str, Any] | None = None,
+) -> Evaluation:
+    """Plays `episodes` greedy episodes, none of which training has seen.
+
+    `env` defaults to the id that the agent was trained on. An episode is cut at `max_steps`.
+    """
+    agent = as_agent(agent)
+    episodes, seed = parse_value("eval_episodes", episodes), parse_value("seed", seed)
+    cap = parse_value("eval_max_steps", max_steps or agent.settings.eval_max_steps)
+    with _source_for(agent, env.env if isinstance(env, Stacked) else env, env_kwargs) as source:
+        source.examine(agent.model.layout)
+        size = min(episodes, source.evaluation_width)
+        with contextlib.closing(source.pool(agent.model.layout, agent.settings, size)) as pool:
+            return Evaluator(pool, source, cap).greedy(agent, episodes, derive_seed(seed, "test"))
+
+
+def make_env(
+    env: Any = None,
+    *,
+    agent: Agent | None = None,
+    render_mode: str | None = None,
+    **env_kwargs: Any,
+) -> gymnasium.Env:
+    """One Gymnasium env with the agent's preprocessing, or the default's. Rewards are its own."""
+    with _source_for(agent, env, env_kwargs) if agent else open_source(env, env_kwargs) as source:
+        s = agent.settings if agent else resolve(source.task(source.parts()), None, {})
+        single = source.single(s, render_mode)
+    return Stacked(single, s.frame_stack) if s.frame_stack > 1 else single
+
+
+def _source_for(agent: Agent, env: Any, env_kwargs: dict[str, Any] | None) -> Source:
+    kwargs = parse_settings({"env_kwargs": env_kwargs})["env_kwargs"]
+    if env is None:
+        if agent.env is None or "env" in agent.needs or not is_public_id(agent.env):
+            trained = f"was trained on {agent.env}, which is code" if agent.env else "names no env"
+            raise InputError(f"This agent {trained}. Name the env yourself with env=... or --env.")
+        env = agent.env
+    if _is_trained_on(agent, env):
+        # Format 1 does not say which keys held objects.
+        if "env_kwargs" in agent.needs and not kwargs and not objects_in(agent.settings.env_kwargs):
+            raise InputError("This agent's env_kwargs held objects. Give those again.")
+        kwargs = agent.settings.env_kwargs | kwargs
+    source = open_source(env, kwargs)
+    try:
+        source.check_fits(agent.model.layout, agent.settings, "The agent", source.name)
+    except InputError:
+        source.close()
+        raise
+    return source
+
+
+def _is_trained_on(agent: Agent, env: Any) -> bool:
+    """The same code goes by `Env`, `file.py:Env` and `./file.py:Env`. An id needs no version."""
+    if agent.env is None or is_env(env):
+        return False
+    name, trained = (text.rpartition(":")[2] for text in (usercode.describe(env), agent.env))
+    return name in (trained, trained.rpartition("-v")[0])

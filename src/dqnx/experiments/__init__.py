@@ -1,1 +1,0 @@
-"""Work on whole runs: sweeps, searches, reports, videos and export."""

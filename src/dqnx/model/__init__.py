@@ -1,0 +1,1 @@
+"""From frames to Q-values: encoders, layers and heads, with their NumPy and ONNX forms."""

@@ -1,0 +1,185 @@
+"""The Q-network: a torso that gives features, and an output layer with a row for each action."""
+
+import math
+from collections.abc import Callable
+from typing import Any, final
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from dqnx.errors import InputError
+from dqnx.model.layers import (
+    Conv,
+    Dense,
+    Flatten,
+    Layer,
+    LeakyReLU,
+    LineMaxima,
+    ReLU,
+    RMSNorm,
+    draw_weights,
+)
+from dqnx.settings import Settings
+from dqnx.xla.convolution import output_side
+
+# By name: "vector" [features], and "image0", "image1", ... [height, width, channels].
+Inputs = dict[str, Array]
+Shapes = dict[str, tuple[int, ...]]
+# Takes the input's shape and a key, and gives a module from one input to its features.
+TorsoMaker = Callable[[Any, Array], Any]
+
+COSINES = 64
+
+
+@final
+class Torso(eqx.Module):
+    """Convolutions for each image, then dense layers over all inputs side by side."""
+
+    branches: dict[str, tuple[Layer, ...]]
+    layers: tuple[Layer, ...]
+
+    def __init__(self, shapes: Shapes, pictures: tuple[str, ...], s: Settings, key: Array):
+        keys = (jax.random.fold_in(key, index) for index in range(1 << 16))
+        self.branches, width = {}, 0
+        for name, shape in shapes.items():
+            branch: list[Layer] = []
+            if name != "vector":
+                still_weight = s.still_weight if name in pictures else 1.0
+                pooled = s.pool_lines and name in pictures
+                for channels, side, stride in fit_convolutions(s.conv_arch, min(shape[:2])):
+                    kernel = (side, side, shape[2], channels)
+                    init_range = s.init_range or s.conv_init * math.prod(kernel[:-1]) ** -0.5
+                    weights = draw_weights(kernel, init_range, next(keys))
+                    frames = 1 if branch else s.frame_stack
+                    branch += Conv(*weights, stride, frames, still_weight), ReLU()
+                    shape = (*(output_side(n, side, stride) for n in shape[:2]), channels)
+                branch.append(LineMaxima() if pooled else Flatten())
+                shape = (shape[0] + shape[1], shape[2]) if pooled else shape
+            self.branches[name] = tuple(branch)
+            width += math.prod(shape)
+        layers: list[Layer] = []
+        for units in s.net_arch:
+            layers.append(Dense.new(width, units, s.init_range, s.noisy, next(keys)))
+            layers += [RMSNorm(), LeakyReLU()] if s.normalize else [ReLU()]
+            width = units
+        self.layers = tuple(layers)
+
+    def __call__(self, inputs: Inputs, key: Array | None = None) -> Float[Array, "batch features"]:
+        branches = [_apply(self.branches[name], inputs[name], None) for name in sorted(inputs)]
+        return _apply(self.layers, jnp.concatenate(branches, axis=-1), key)
+
+
+@final
+class UserTorso(eqx.Module):
+    """A user's module, which takes one input: a bare array if there is only one."""
+
+    module: Any
+
+    def __call__(self, inputs: Inputs, key: Array | None = None) -> Float[Array, "batch features"]:
+        features = jax.vmap(self.module)(_bare(inputs))
+        return features.reshape(len(features), -1)
+
+
+@final
+class QNetwork(eqx.Module):
+    torso: Torso | UserTorso
+    embedding: Dense | None  # of quantile fractions, for the implicit head
+    output: Dense
+    actions: int = eqx.field(static=True)
+    dueling: bool = eqx.field(static=True)
+
+    def __init__(
+        self,
+        shapes: Shapes,
+        pictures: tuple[str, ...],
+        actions: int,
+        per_action: int,
+        s: Settings,
+        make_torso: TorsoMaker | None,
+        key: Array,
+    ):
+        torso_key, embedding_key, output_key = jax.random.split(key, 3)
+        example = {name: jax.ShapeDtypeStruct((1, *shape), "f4") for name, shape in shapes.items()}
+        try:
+            if make_torso is None:
+                self.torso = Torso(shapes, pictures, s, torso_key)
+            else:
+                self.torso = UserTorso(make_torso(_bare(shapes), torso_key))
+            width = jax.eval_shape(lambda inputs: self.torso(inputs), example).shape[-1]
+        except (TypeError, ValueError) as error:
+            raise InputError(
+                f"network(shape, key) must give a module that maps one input of shape "
+                f"{_bare(shapes)} to features. It raised: {error}"
+            ) from error
+        implicit = s.head == "implicit"
+        self.embedding = Dense.new(COSINES, width, 0, False, embedding_key) if implicit else None
+        outputs = (actions + s.dueling) * per_action
+        self.output = Dense.new(width, outputs, s.init_range, s.noisy, output_key)
+        self.actions, self.dueling = actions, s.dueling
+
+    def __call__(
+        self, inputs: Inputs, fractions: Array | None = None, key: Array | None = None
+    ) -> tuple[Float[Array, "batch actions outputs"], Float[Array, "batch features"]]:
+        """Without a key, noisy layers use their means."""
+        features = self.torso(inputs, key)
+        if self.embedding is None:
+            outputs = self.output(features, key)
+            outputs = outputs.reshape(len(outputs), self.actions + self.dueling, -1)
+        else:
+            assert fractions is not None
+            # A batch shares its fractions, so a large one is better served by folding their
+            # embedding into the weight. einsum picks the order.
+            weight, bias = self.output.drawn(key)
+            outputs = jnp.einsum("bf,qf,fa->baq", features, self.embed(fractions), weight)
+            outputs += bias[:, None]
+        if self.dueling:  # Wang et al. 2016
+            value, advantages = outputs[:, :1], outputs[:, 1:]
+            outputs = value + advantages - advantages.mean(1, keepdims=True)
+        return outputs, features
+
+    def embed(self, fractions: Float[Array, " quantiles"]) -> Float[Array, "quantiles features"]:
+        """Dabney et al. 2018, equation 4."""
+        assert self.embedding is not None
+        cosines = jnp.cos(jnp.pi * fractions[:, None] * jnp.arange(COSINES))
+        return jax.nn.relu(self.embedding(cosines))
+
+    def scale_outputs(self, factor: Array) -> "QNetwork":
+        scaled = (self.output.weight * factor, self.output.bias * factor)
+        return eqx.tree_at(lambda net: (net.output.weight, net.output.bias), self, scaled)
+
+
+def fit_convolutions(
+    layers: tuple[tuple[int, int, int], ...], side: int
+) -> tuple[tuple[int, int, int], ...]:
+    """For an image too small for `layers`: halves the first stride, then drops the last layers."""
+    left = side
+    for _, kernel, stride in layers:
+        if kernel > left:
+            channels, kernel, stride = layers[0]
+            if stride == 1:
+                return fit_convolutions(layers[:-1], side)
+            return fit_convolutions(
+                ((channels, max(kernel // 2, 2), stride // 2), *layers[1:]), side
+            )
+        left = output_side(left, kernel, stride)
+    return layers
+
+
+def tile_side(layers: tuple[tuple[int, int, int], ...], shape: tuple[int, ...]) -> int:
+    """The first convolution's side if it cuts the image into whole tiles, or else 1."""
+    for _, side, stride in fit_convolutions(layers, min(shape[:2]))[:1]:
+        if side == stride and shape[0] % side == shape[1] % side == 0:
+            return side
+    return 1
+
+
+def _apply(layers: tuple[Layer, ...], x: Array, key: Array | None) -> Array:
+    for index, layer in enumerate(layers):
+        x = layer(x, None if key is None else jax.random.fold_in(key, index))
+    return x
+
+
+def _bare(by_name: dict[str, Any]) -> Any:
+    return next(iter(by_name.values())) if len(by_name) == 1 else by_name

@@ -1,0 +1,1 @@
+"""Reads logs: their curves, what went wrong, and how seeds compare."""

@@ -1,0 +1,26 @@
+"""Sums the steps between two log rows into what the log says about exploring."""
+
+import numpy as np
+
+from dqnx.replay.flags import ENDED, FIRST, TERMINAL
+from dqnx.storage.metrics import Row
+
+
+def summarize(events: bytes, running: np.ndarray) -> Row:
+    """`running` [2, env] is each open episode's return and length; it is updated in place."""
+    columns = np.frombuffer(events, np.int32).reshape(-1, running.shape[1], 3)
+    if not len(columns):
+        return {}
+    rewards, flags = columns[..., 1].view(np.float32), columns[..., 2]
+    # totals[:, t] is what each env had gathered before time t.
+    gains = np.stack([rewards, np.ones(rewards.shape)])
+    totals = np.concatenate([np.zeros((2, 1, gains.shape[2])), gains], 1).cumsum(1)
+    starts = np.maximum.accumulate(np.where(flags & FIRST, np.arange(len(flags))[:, None], -1))
+    bases = np.where(starts < 0, -running[:, None], np.take_along_axis(totals, starts[None], 1))
+    so_far = totals[:, 1:] - bases
+    running[:] = so_far[:, -1]
+    row = {"reward_min": float(rewards.min()), "reward_max": float(rewards.max())}
+    if (ended := flags & ENDED > 0).any():
+        row["exploring_return"], row["episode_length"] = so_far[:, ended].mean(1).tolist()
+        row["timeout_share"] = float(np.mean(flags[ended] & TERMINAL == 0))
+    return row

@@ -1,0 +1,1 @@
+"""Many runs: sweeps and searches, on this machine or on a cluster."""

@@ -1,1 +1,0 @@
-"""The ways to drive the learner: `train`'s loop with its two drivers, and `Learner`."""

@@ -1,0 +1,1 @@
+"""What is only there to make XLA quick, and to know the device."""
