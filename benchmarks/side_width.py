@@ -65,7 +65,7 @@ def env_seconds(env, agent):
             )
             states = jax.jit(jax.vmap(source.env.reset))(keys)[0]
             return seconds_each(lambda: jax.block_until_ready(play(states))) / 100 / s.num_envs
-        if source.task().atari:
+        if source.task(source.parts()).atari:
             games = source.pool(agent.model.layout, s, s.num_envs).games
             games.reset()
             return seconds_each(lambda: games.step(np.zeros(s.num_envs, int))) / s.num_envs

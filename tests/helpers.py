@@ -3,6 +3,8 @@ import numpy as np
 
 import dqnx
 
+close = np.testing.assert_allclose
+
 # Plain DQN that is small, and that settles on a probe env's values within a second.
 QUICK = {
     "preset": "vanilla",
@@ -44,3 +46,7 @@ def assert_same_log(one, other):
 
 def stop_at(steps):
     return lambda progress: progress.steps >= steps
+
+
+def array(*values):
+    return jax.numpy.array(values, np.float32)

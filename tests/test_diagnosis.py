@@ -1,8 +1,14 @@
 """Each symptom on a run that is made to fail that way, and none on healthy runs."""
 
+from pathlib import Path
+
 import probes
 import pytest
 from helpers import quick, train
+
+from dqnx.reports.diagnosis import diagnose
+from dqnx.settings import Task, resolve
+from dqnx.storage.metrics import read_columns
 
 EVALUATED = {"eval_every": 500, "log_every": 250}
 
@@ -44,7 +50,10 @@ def test_q_explodes():
 
 
 def test_always_the_same_action():
-    run = quick("CartPole-v1", learning_rate=3, learning_rate_floor=1, net_arch=[8, 8], **EVALUATED)
+    def dead(shape, key):
+        return lambda seen: 0 * seen
+
+    run = quick("CartPole-v1", network=dead, **EVALUATED)
     assert "one action 100% of the time" in symptoms(run)["one_action"]
 
 
@@ -69,7 +78,6 @@ def test_the_categorical_support_is_too_narrow():
 @pytest.mark.parametrize(
     ("env", "settings"),
     [
-        ("CartPole-v1", {}),  # Before the rate has fallen, some seeds do fall back for a while.
         ("Blackjack-v1", {"steps": 40_000}),
         ("dqnx/Corridor-v0", {"preset": "textbook", "eval_every": 300}),
         ("dqnx/Corridor-v0", {"preset": "rainbow", "steps": 3000, "eval_every": 1000}),
@@ -77,3 +85,10 @@ def test_the_categorical_support_is_too_narrow():
 )
 def test_healthy_runs_raise_nothing(env, settings):
     assert symptoms(train(env, **settings)) == {}
+
+
+def test_the_log_of_a_healthy_cartpole_run_raises_nothing():
+    with (Path(__file__).with_name("fixtures") / "healthy-cartpole.csv").open() as lines:
+        columns, _ = read_columns(lines)
+    assert columns["step"][-1] == 250_000
+    assert diagnose(columns, resolve(Task("vector"), None, {})) == []

@@ -7,8 +7,6 @@ from gymnasium import spaces
 from helpers import quick
 
 import dqnx
-from dqnx.model.layers import Layer
-from dqnx.model.onnx import EMITTERS
 
 VECTOR = spaces.Box(90, 110, (3,), np.float64)
 MIXED = spaces.Dict(
@@ -21,10 +19,6 @@ PHOTO = spaces.Box(0, 255, (32, 40, 3), np.uint8)
 SCALED = {"scale_observations": True, "scale_values": True, "normalize": True, "dueling": True}
 SMALL = {"conv_arch": [[4, 3, 1]]}
 POOLED = {"still_weight": 0.25, "pool_lines": True}
-
-
-def test_every_layer_has_an_emitter():
-    assert set(Layer.__subclasses__()) == set(EMITTERS)
 
 
 @pytest.mark.parametrize(

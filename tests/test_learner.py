@@ -1,10 +1,15 @@
 """A loop of the user's own."""
 
+import os
+import signal
+
+import gymnasium as gym
 import numpy as np
 import probes
 import pytest
+import stored
 from gymnasium import spaces
-from helpers import QUICK
+from helpers import QUICK, same_weights
 
 import dqnx
 
@@ -66,3 +71,113 @@ def test_a_batch_is_refused():
     batch = np.zeros((3, 2))
     with pytest.raises(dqnx.InputError, match="batch"):
         learner.observe(batch, [0, 1, 0], np.ones(3), batch, np.zeros(3, bool))
+
+
+def test_a_learner_takes_the_updates_that_it_owes_and_refuses_bad_steps():
+    learner = dqnx.Learner(probes.Masked.observation_space, probes.Masked.action_space, **QUICK)
+    env = probes.Masked()
+    seen, info = env.reset(seed=0)
+    for _ in range(3000):
+        action = learner.act(seen, mask=info["action_mask"])
+        following, reward, done, _, info = env.step(action)
+        learner.observe(seen, action, reward, following, done, False, next_mask=info["action_mask"])
+        seen, info = env.reset() if done else (following, info)
+    for bad in [(0, 3, 0, 1), (0, 0, np.nan, 1), (0, 0, 0, 2)]:
+        with pytest.raises(dqnx.InputError):
+            learner.observe(*bad, True, False)
+    assert (learner.steps, learner.updates) == (3000, 2992)
+    np.testing.assert_allclose(learner.agent.q_values(0), 1.8, atol=0.3)
+
+
+def test_a_learner_saves_and_goes_on_exactly(tmp_path):
+    def play(reload_at):
+        env = gym.make("CartPole-v1")
+        learner = dqnx.Learner(env.observation_space, env.action_space, frame_stack=2, **QUICK)
+        seen, _ = env.reset(seed=0)
+        for step in range(300):
+            action = learner.act(seen)
+            if step in reload_at:
+                learner.save(tmp_path)
+                learner = dqnx.Learner.load(tmp_path)
+            following, reward, terminated, truncated, _ = env.step(action)
+            learner.observe(seen, action, reward, following, terminated, truncated)
+            seen = env.reset()[0] if terminated or truncated else following
+        return learner.agent
+
+    assert same_weights(play([]), play([77, 201]))
+    with pytest.raises(dqnx.InputError, match="already holds a run"):
+        play([5])
+    assert dqnx.load(tmp_path).step == 201
+
+
+def test_ctrl_c_inside_an_update_leaves_a_learner_whole():
+    learner = dqnx.Learner(probes.Probe.observation_space, probes.Probe.action_space, **QUICK)
+    learn = learner._feed.stepper._absorb
+
+    def interrupted(*arguments):
+        result = learn(*arguments)
+        os.kill(os.getpid(), signal.SIGINT)
+        return result
+
+    learner._feed.stepper._absorb = interrupted
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts without it
+    with pytest.raises(KeyboardInterrupt):
+        for _ in range(100):
+            learner.observe([0], 0, 1, [0], True)
+    assert learner.agent.step == learner.updates == 16
+
+
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
+def test_a_vector_env_teaches_stacks_and_true_values(mode):
+    class Late(probes.Recall):
+        """Its final observation is like no other."""
+
+        def move(self, action):
+            seen, reward, ended, _, info = super().move(action)
+            return seen - 5 * ended, reward, ended, False, info
+
+    envs = gym.vector.SyncVectorEnv([Late] * 3, autoreset_mode=mode)
+    learner = new_learner(num_envs=3, frame_stack=2, train_freq=15)
+    seen, real_steps, resetting = envs.reset(seed=0)[0], 0, np.zeros(3, bool)
+    for _ in range(1200):
+        actions = learner.act(seen)
+        following, rewards, terminated, truncated, info = envs.step(actions)
+        final = np.stack(info["final_obs"]) if "final_obs" in info else following
+        learner.observe(seen, actions, rewards, final, terminated, truncated)
+        real_steps += (~resetting).sum()
+        seen, resetting = following, terminated & (mode == "NextStep")
+    assert learner.steps == real_steps
+    assert dqnx.evaluate(learner.agent, Late, episodes=20).mean == 1
+    np.testing.assert_allclose(learner.agent.q_values([[1], [1]]), 0.9, atol=0.1)
+
+
+def test_several_envs_with_masks_save_and_go_on_exactly(tmp_path):
+    def play(reload_at):
+        envs = gym.vector.SyncVectorEnv([stored.drift(stored.VECTOR, masks=True)] * 3)
+        spaces = envs.single_observation_space, envs.single_action_space
+        learner = dqnx.Learner(*spaces, num_envs=3, frame_stack=2, **QUICK)
+        seen, info = envs.reset(seed=0)
+        for step in range(150):
+            actions = learner.act(seen, mask=info["action_mask"])
+            assert info["action_mask"][np.arange(3), actions].all()
+            if step in reload_at:
+                learner.save(tmp_path)
+                learner = dqnx.Learner.load(tmp_path)
+            following, rewards, terminated, truncated, info = envs.step(actions)
+            step = (seen, actions, rewards, following, terminated, truncated)
+            learner.observe(*step, next_mask=info["action_mask"])
+            seen = following
+        return learner.agent
+
+    assert same_weights(play([]), play([41, 77]))
+
+
+def test_a_batch_needs_a_row_for_each_env():
+    learner, seen = new_learner(num_envs=2), np.zeros((2, 1))
+    with pytest.raises(dqnx.InputError, match="a row for each of the 2 envs"):
+        learner.observe(seen, [0, 1], 1.0, seen, [True, True])
+    with pytest.raises(dqnx.InputError, match=r"shape \(3, 1\)"):
+        learner.act(np.zeros((3, 1)))
+    assert learner.steps == 0
+    alone = new_learner(num_envs=1)
+    assert alone.act([[0]]).shape == (1,) and alone.act([0]) in (0, 1)

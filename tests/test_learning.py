@@ -1,150 +1,165 @@
-"""Probe envs whose Q-values are known, and tasks that the defaults must learn."""
+"""The parts of the learner, against sums by hand."""
 
-import gymnasium as gym
+import jax
+import jax.numpy as jnp
 import numpy as np
 import probes
 import pytest
-from gymnasium.wrappers import TransformObservation, TransformReward
-from helpers import quick, train
+import stored
+from gymnasium import spaces
+from helpers import array, close, same_weights, train
 
 import dqnx
-
-CORRIDOR = "dqnx/Corridor-v0"
-RIGHT = [4.58, 6.2, 8, 10]
-close = np.testing.assert_allclose
-
-
-@pytest.mark.parametrize("seed", range(5))
-def test_the_textbook_agent_finds_the_exact_values(seed):
-    run = train(CORRIDOR, preset="textbook", seed=seed)
-    close(run.last.q_values([0, 1, 2, 3])[:, 1], RIGHT, atol=0.02)
-    assert (run.episodes, run.updates) == (300, 16 * (run.steps - 15))
-    assert dqnx.evaluate(run.agent, episodes=1).mean == 7
+from dqnx.learning import bellman
+from dqnx.learning.augment import Shifts, shifted
+from dqnx.model import scaling
+from dqnx.run import build
+from dqnx.settings import Settings
+from dqnx.settings.schedule import Ramp
 
 
-def test_one_textbook_update_by_hand():
-    env = gym.make(CORRIDOR)
-    settings = {"preset": "textbook", "learning_starts": 1, "gradient_steps": 1}
-    learner = dqnx.Learner(env.observation_space, env.action_space, **settings)
-    before = learner.agent
-    hidden = before.network.torso.layers[0]
-    assert hidden.weight.shape == (5, 16) and 0.25 < np.abs(hidden.weight).max() <= 0.3
-    assert not hidden.bias.any()
-    error = -1 + 0.9 * before.q_values(1).max() - before.q_values(0)[1]
-    learner.observe(0, 1, -1, 1, False, False)
-    close(learner.agent.network.output.bias, [0, 0.005 * 2 * error], rtol=1e-5)
+def test_td_targets_and_errors():
+    assert dqnx.td_target(2, 0.9, [4, 7, 1]) == pytest.approx(8.3)
+    assert dqnx.td_error(dqnx.td_target(2, 0.9, [4, 7, 1], terminated=True), 5) == -3
+    assert dqnx.double_td_target(0, 1, [6, 5], [4, 8]) == 4
+    assert dqnx.td_target(0, 0.9, [-np.inf, 1, 2]) == pytest.approx(1.8)
+    assert dqnx.td_target([1, 1], 0.5, [[2, 4], [2, 4]], [False, True]).tolist() == [3, 1]
+    assert bellman.greedy(array(-np.inf, 2, 2)).tolist() == [0, 1, 0]
 
 
-@pytest.mark.parametrize("n_steps", [1, 3])
-def test_a_time_limit_is_not_an_ending(n_steps):
-    close(quick(probes.Constant, n_steps=n_steps).last.q_values([0]), 10, atol=0.05)
+def test_no_gradient_flows_through_the_target():
+    assert jax.grad(lambda q: dqnx.td_target(1.0, 0.9, q))(array(1, 2)).tolist() == [0, 0]
 
 
-def test_termination_is_an_ending():
-    run = quick(probes.Constant, env_kwargs={"terminates": True})
-    close(run.last.q_values([0]), 1, atol=0.02)
-
-
-def test_a_reused_array_and_autoreset_leave_no_false_steps():
-    q = quick(probes.Counter, num_envs=4).last.q_values([[0], [1], [2]])
-    close(q.T, [[2.71, 1.9, 1]] * 2, atol=0.05)
-
-
-def test_masks_bind_exploring_the_target_and_evaluation():
-    run = quick(probes.Masked, eval_every=3000, double=True)
-    close(run.last.q_values(1), [100, 1, 2], atol=0.3)
-    close(run.last.q_values(0), 1.8, atol=0.3)
-    assert run.last.act(1, mask=[0, 1, 1]) == 2
-    with pytest.raises(dqnx.InputError, match="trained with action masks"):
-        run.last.act(1)
-
-
-def test_an_action_masks_method_over_each_dimension():
-    agent = quick(probes.MaskMethod, steps=1000).last
-    assert agent.act([0], mask=probes.MaskMethod().action_masks()).tolist() == [0, 2]
-    assert dqnx.evaluate(agent, probes.MaskMethod, episodes=3).mean == 2
-
-
-def test_stacked_frames_recall_a_hidden_cue():
-    agent = quick(probes.Recall, frame_stack=2).last
-    assert dqnx.evaluate(agent, probes.Recall, episodes=20).mean == 1
-    env = dqnx.make_env(probes.Recall, agent=agent)
-    env.reset(seed=1)
-    assert agent.act(env.step(0)[0]) == env.unwrapped.cue
-    assert dqnx.evaluate(agent, env, episodes=5).mean == 1
-
-
-def test_random_logged_data_gives_the_optimal_values():
-    env, generator = gym.make(CORRIDOR), np.random.default_rng(0)
-    learner = dqnx.Learner(env.observation_space, env.action_space, gamma=0.9)
-    seen, _ = env.reset()
-    for action in generator.integers(2, size=12_000):
-        following, reward, terminated, truncated, _ = env.step(action)
-        learner.observe(seen, action, reward, following, terminated, truncated)
-        seen = env.reset()[0] if terminated or truncated else following
-    close(learner.agent.q_values([0, 1, 2, 3])[:, 1], RIGHT, atol=0.15)
+def test_munchausen_by_hand():
+    # With τ = 1, π(·|s) = (1/4, 3/4) and π(·|s′) = (1/2, 1/2).
+    now, following = array(0, np.log(3)), array(2, 2)
+    ahead = bellman.Lookahead(following, array(0, 99), now, 1, 0.5, 1.0)
+    weights, bonus = bellman.Munchausen(0.9, 1.0, double=False)(ahead)
+    close(weights, [0.5, 0.5])
+    close(bonus, 0.9 * np.log(0.75) + 0.5 * np.log(2), rtol=1e-5)
+    weights, bonus = bellman.Munchausen(0.9, 1.0, double=True)(ahead._replace(action=0))
+    close(weights, [0, 1], atol=1e-6)
+    close(bonus, -0.9, rtol=1e-5)  # log(1/4) is clipped at −1
 
 
 @pytest.mark.parametrize(
-    ("scale", "shift", "reward_scale"), [(1, 0, 1), (1000, 0, 0.001), (0.001, 0, 1000), (1, 500, 1)]
-)
-def test_defaults_do_not_care_about_units(scale, shift, reward_scale):
-    def make():
-        env = gym.make(CORRIDOR, scalar=True)
-        space = gym.spaces.Box(-np.inf, np.inf, (1,))
-        env = TransformObservation(env, lambda seen: seen * scale + shift, space)
-        return TransformReward(env, lambda reward: reward * reward_scale)
-
-    agent = train(make, steps=15_000, gamma=0.9, eval_every=0).last
-    q = agent.q_values(np.arange(4)[:, None] / 5 * scale + shift)
-    close(q[:, 1] / reward_scale, RIGHT, atol=0.25)
-
-
-def test_a_feature_and_a_reward_that_wake_up_late():
-    space, generator = gym.spaces.Box(-np.inf, np.inf, (2,)), np.random.default_rng(0)
-    learner = dqnx.Learner(space, gym.spaces.Discrete(2), gamma=0.9)
-    for step in range(36_000):
-        awake = step >= 30_000 and generator.random() < 0.5
-        seen, action = [generator.random(), float(awake)], generator.integers(2)
-        learner.observe(seen, action, float(awake and action), seen, True, False)
-        if step > 30_000 and step % 64 == 0:
-            assert np.abs(learner.agent.q_values([[0.5, 0], [0.5, 1]])).max() < 3
-    close(learner.agent.q_values([[0.5, 0], [0.5, 1]]), [[0, 0], [0, 1]], atol=0.1)
-
-
-@pytest.mark.parametrize(
-    ("env", "goal"), [("FrozenLake-v1", 0.7), ("CliffWalking-v1", -13), ("Taxi-v4", 7.63)]
-)
-def test_defaults_solve_the_toy_text_tasks(env, goal):
-    run = train(env, steps=100_000, eval_max_steps=200)
-    assert dqnx.evaluate(run.agent, episodes=1000).mean >= goal
-
-
-@pytest.mark.parametrize(
-    "picture",
+    ("optimizer", "clip", "direction"),
     [
-        {"shape": (40, 40, 3)},
-        {"shape": (2, 12, 20), "dtype": np.float32, "first": True},
-        {"shape": (130, 200)},
+        ("sgd", 0, [3, -4]),
+        ("sgd", 1, [0.6, -0.8]),
+        ("sgd", 10, [3, -4]),
+        ("adam", 0, [1, -1]),
+        ("rmsprop", 0, np.array([1, -1]) / np.sqrt(0.05 - 0.05**2)),
     ],
 )
-def test_defaults_learn_from_pixels(picture):
-    run = train(probes.Spot, env_kwargs=picture, steps=2000, eval_every=0, buffer_size=2000)
-    assert dqnx.evaluate(run.agent, probes.Spot, episodes=30).mean == 1
+def test_first_optimizer_step(optimizer, clip, direction):
+    found = first_direction((array(3), array(-4)), optimizer=optimizer, max_grad_norm=clip)
+    close(np.ravel(found), direction, rtol=1e-4)
 
 
-def test_a_users_own_torso_rule_and_exploration(tmp_path):
-    def pessimist(ahead):
-        return (np.arange(2) == ahead.next_target.argmin()).astype(float), 1.0
+def first_direction(gradient, **settings):
+    optimizer, zeros = (
+        build.optimizer_of(Settings(**settings)),
+        jax.tree.map(jnp.zeros_like, gradient),
+    )
+    return optimizer.step(zeros, optimizer.first(zeros), gradient, rate=-1.0)[0]
 
-    def always_left(q, epsilon, key):
-        return 0 * q.argmax()
 
-    parts = {"network": probes.torso, "target": pessimist}
-    run = quick(probes.Constant, out=tmp_path, **parts)
-    close(run.last.q_values([0]), 20, atol=0.2)  # the bonus doubles the reward
-    close(dqnx.load(tmp_path, network=probes.torso).q_values([0]), run.last.q_values([0]))
-    with pytest.raises(dqnx.InputError, match="network of your own"):
-        dqnx.load(tmp_path)
-    lazy = quick(CORRIDOR, exploration=always_left, steps=200)
-    assert lazy.metrics["exploring_return"].tolist() == [-20]
+@pytest.mark.parametrize("size", [5, 1_000_001, 1_600_000])
+def test_a_gradient_is_clipped_by_its_whole_length(size):
+    gradient = (jnp.full(size, 3 / size**0.5), jnp.array([4.0]))
+    close(first_direction(gradient, optimizer="sgd", max_grad_norm=1.0)[1], [0.8], rtol=1e-4)
+
+
+HEIGHT, WIDTH, REACH, MAX_SHIFT = 9, 13, 2, 0.25
+
+
+RANDOM = np.random.default_rng(0)
+
+
+STACK = RANDOM.integers(256, size=(2, 3, HEIGHT, WIDTH, 2), dtype=np.uint8)
+
+
+MOMENTS = scaling.observe(scaling.no_moments(STACK.shape[2:]), STACK[0])
+
+
+move = jax.jit(shifted, static_argnums=2)
+
+
+@pytest.mark.parametrize(("down", "right"), [(0, 0), (1, 0), (0, -1), (2, -2), (-2, 2), (-2, -2)])
+def test_a_shift_moves_all_frames_alike_and_marks_what_came_in(down, right):
+    stack, moments = move(STACK, MOMENTS, MAX_SHIFT, np.float32([down, right]) / REACH)
+    inside = np.zeros((HEIGHT, WIDTH), bool)
+    inside[max(down, 0) : HEIGHT + min(down, 0), max(right, 0) : WIDTH + min(right, 0)] = True
+    before = np.asarray(scaling.standardize(MOMENTS, STACK))
+    after = np.asarray(scaling.standardize(moments, stack))
+    expected = np.roll(before, (down, right), (2, 3))
+    np.testing.assert_allclose(after[:, :, inside], expected[:, :, inside], atol=1e-5)
+    unmarked = (after - ~inside[..., None]).reshape(6, -1)
+    np.testing.assert_allclose(np.sort(unmarked), np.sort(before.reshape(6, -1)), atol=1e-5)
+
+
+def test_every_shift_within_reach_is_equally_likely_in_its_share_of_updates():
+    dot = np.zeros((1, 1, HEIGHT, WIDTH, 1), np.uint8)
+    dot[..., 4, 6, :] = 1
+    shifts = Shifts(MAX_SHIFT, Ramp(0.5, 0.5)).draw(jax.random.key(0), 20_000, 0)
+    seen = jax.vmap(lambda shift: move(dot, None, MAX_SHIFT, shift)[0])(shifts).mean(0).squeeze()
+    expected = np.zeros((HEIGHT, WIDTH))
+    expected[2:7, 4:9] = 0.5 / 25
+    expected[4, 6] += 0.5
+    np.testing.assert_allclose(seen, expected, rtol=0.2)
+
+
+def test_the_share_waits_and_then_rises():
+    def share(**settings):
+        return build.augmentation_of(Settings(max_shift=0.1, shifted_share=0.5, **settings)).share
+
+    late = share(shift_starts=100)
+    assert [late.at(step) for step in (0, 100, 150, 200, 900)] == [0, 0, 0.25, 0.5, 0.5]
+    assert share().at(0) == 0.5
+
+
+def test_an_image_too_small_for_a_whole_pixel_stays():
+    assert shifted(STACK, MOMENTS, 0.1, np.ones(2))[0] is STACK
+
+
+class Pixel(probes.Probe):
+    """One lit pixel, in one of two neighbouring places: the place names the paying action."""
+
+    observation_space = spaces.Box(0, 255, (28, 28), np.uint8)
+    action_space = spaces.Discrete(2)
+
+    def begin(self):
+        self.place = self.np_random.integers(2)
+        image = np.zeros((28, 28), np.uint8)
+        image[13, 13 + self.place] = 255
+        return image, {}
+
+    def move(self, action):
+        reward = float(action == self.place)
+        return self.begin()[0], reward, True, False, {}
+
+
+def test_the_default_learns_exact_places_while_it_shifts():
+    run = train(Pixel, steps=3000, shift_starts=0, eval_every=0, buffer_size=3000)
+    assert dqnx.evaluate(run.last, Pixel, episodes=20).mean == 1
+
+
+@pytest.mark.parametrize(
+    ("schedule", "late", "early"),
+    [
+        ("shift_starts", 10**6, 0),
+        ("temperature_starts", 10**6, 0),
+        ("n_steps_period", 10**6, 100),
+        ("forget_first", 0, 500),
+    ],
+)
+def test_each_schedule_of_the_pixel_default_reaches_the_run(schedule, late, early):
+    def learned(value):
+        settings = {"steps": 768, "buffer_size": 800, "net_arch": [8], "conv_arch": [2, 4, 4]}
+        settings |= {"shifted_share": 1, "shift_starts": 10**6, "n_steps_greedy": False}
+        settings |= {"epsilon_steps": 1, "held_actions": 0, "eval_every": 0, "num_envs": 4}
+        return train(stored.RUNS["pixels"][0], **settings | {schedule: value}).last
+
+    assert not same_weights(learned(late), learned(early))

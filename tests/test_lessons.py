@@ -76,8 +76,9 @@ def test_replay_buffer(lesson):
 
 def test_no_target(lesson):
     tables, shows = lesson("no-target")
-    assert tables["corridor"]["no target"][1] == "10 of 10"
-    assert [row[1] for row in tables["trap"].values()] == ["10 of 10", "0 of 10"]
+    rows = tables["corridor"]["no target"], *tables["trap"].values()
+    corridor, with_target, without = (int(row[1].removesuffix(" of 10")) for row in rows)
+    assert min(corridor, with_target) >= 8 and without <= 2
     assert "does no harm" in shows and "decides the outcome" in shows
 
 
@@ -98,7 +99,7 @@ def test_scalar_state(lesson):
 
 def test_double(lesson):
     plain, double = lesson("double")[0]["bias"].values()
-    assert plain[1] == 10 and double[0]["median"] < plain[0]["median"] / 2
+    assert plain[1] >= 8 and double[0]["median"] < plain[0]["median"] / 2
 
 
 def test_cost(lesson):

@@ -44,10 +44,9 @@ def always(action, step):
     return dataclasses.replace(learner.agent, step=step, score=1.0)
 
 
-def judge(loss, **settings):
-    source = open_source(functools.partial(probes.Bet, loss), {})
-    s = dqnx.Settings(**settings)
-    return Judge(Evaluator(source.pool(source.layout(s), s, 10), source, 0), s)
+def judge(loss, seed):
+    source, s = open_source(functools.partial(probes.Bet, loss), {}), dqnx.Settings()
+    return Judge(Evaluator(source.pool(source.layout(s), s, 10), source, 0), seed, episodes=10)
 
 
 @pytest.mark.parametrize("steps", [2000, 100_000])
@@ -67,7 +66,7 @@ def test_a_leader_that_is_really_better_stays():
 def test_a_lucky_gambler_does_not_confirm_a_target():
     gambler = always(1, 100)
     for seed in range(20):
-        assert not judge(-1000, seed=seed, target_return=0.5).confirms_target(gambler, risk=1001)
+        assert not judge(-1000, seed=seed).confirms(gambler, target=0.5, risk=1001)
 
 
 def test_a_run_keeps_the_agent_that_gave_up_gambling_and_calls_it_no_collapse(tmp_path):

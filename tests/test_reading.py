@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 import dqnx
 from dqnx.model import outliers, scaling
 from dqnx.model.symbols import one_hot_of, planes_of
-from dqnx.spaces import Actions, Layout, kind_of, parts_of
+from dqnx.spaces import kind_of, parts_of
 
 NOISE = np.random.default_rng(0).random(100_000)
 
@@ -143,8 +143,8 @@ def test_each_code_has_a_plane_and_other_values_lie_between():
 
 
 def test_very_many_symbols_take_few_inputs_and_stay_apart():
-    layout = Layout(parts_of(spaces.Discrete(100_000, start=-7)), Actions.of(spaces.Discrete(2)))
-    inputs = one_hot_of(layout)(np.arange(-7, 99_993, 9)[:, None])
+    one_hot = one_hot_of(parts_of(spaces.Discrete(100_000, start=-7)))
+    inputs = one_hot(np.arange(-7, 99_993, 9)[:, None])
     assert inputs.shape[1] < 1000 and (inputs.sum(-1) == 4).all()
     assert len({row.tobytes() for row in inputs}) == len(inputs)
 

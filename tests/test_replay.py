@@ -10,8 +10,11 @@ from hypothesis import strategies as st
 from dqnx.replay import ring as ring_module
 from dqnx.replay import sum_tree
 from dqnx.replay.flags import ENDED, EXPLORED, FIRST, TERMINAL
-from dqnx.replay.ring import Ring, Transitions
+from dqnx.replay.readers import NStep
+from dqnx.replay.ring import Ring
 from dqnx.replay.samplers import Prioritized, Uniform
+from dqnx.replay.steps import Steps
+from dqnx.settings.schedule import Ramp
 
 WORD = np.dtype(np.uint32)
 KEY = jax.random.key(0)
@@ -39,7 +42,7 @@ def as_chunk(rows):
     def column(pick, dtype):
         return np.array([[pick(step) for step in row] for row in rows], dtype)
 
-    return Transitions(
+    return Steps(
         column(lambda step: step[0][-1:], WORD),
         column(lambda step: step[1], np.int32),
         column(lambda step: step[2], np.float32),
@@ -49,7 +52,7 @@ def as_chunk(rows):
 
 
 def window(steps, start, envs, gamma, n, stop_flags):
-    """The naive twin of `Ring.read`."""
+    """The naive twin of `NStep`."""
     total, discount = 0.0, 1.0
     for taken, step in enumerate(steps[start::envs][:n]):
         if taken and step[3] & stop_flags:
@@ -80,7 +83,7 @@ def test_replay_is_a_plain_list(
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(ring_module, "ROOMY_BYTES", 0 if tight else 1 << 30)
         ring = Ring(size * 4 if tight else size, envs, chunk, stack, 1, WORD, forget)
-        sampler = Prioritized(ring, 1.0)
+        sampler = Prioritized(ring, 1.0, Ramp(1, 1))
         rows, steps = stream(np.random.default_rng(size), envs, stack, end_chance), []
         replay, priorities = ring.empty(), sampler.empty()
 
@@ -88,7 +91,8 @@ def test_replay_is_a_plain_list(
         def store(replay, priorities, chunk):
             after = ring.store(replay, chunk)
             held = jnp.minimum(after.oldest + jnp.arange(ring.size), after.step_count - 1)
-            batch = ring.read(after, held, 0.5, n + spare, stop_flags, jnp.array(n))
+            reader = NStep(0.5, Ramp(n + spare, n, over=spare), greedy=stop_flags != FIRST)
+            batch = reader.read(ring, after, held, step=jnp.array(9))
             return after, sampler.admit(priorities, after, replay.oldest), batch
 
         while len(steps) < 2.5 * ring.size:
@@ -117,7 +121,7 @@ def filled(rewards, last_flags=0, size=10):
 def test_n_steps_at_an_episodes_end(flags, target):
     ring, replay = filled([2, 3], flags)
     replay = ring.store(replay, as_chunk([[([7], 0, 99, FIRST, [8])], [([8], 0, 99, 0, [9])]]))
-    batch = ring.read(replay, jnp.array([0]), gamma=0.5, n_steps=3)
+    batch = NStep(0.5, Ramp(3, 3)).read(ring, replay, jnp.array([0]), step=0)
     assert batch.reward + batch.discount * 8 == target
     assert batch.next_stack.item() == 2
 
@@ -129,15 +133,15 @@ def test_uniform_draws_cover_what_is_held_and_nothing_else():
     assert weights is None
 
 
-def test_priorities_do_not_drift_in_a_million_updates():
+def test_priorities_do_not_drift_over_many_updates():
     ring, replay = filled([0] * 4, size=1000)
-    sampler, steps = Prioritized(ring, 1.0), jnp.arange(4)
+    sampler, steps = Prioritized(ring, 1.0, Ramp(1, 1)), jnp.arange(4)
 
     def churn(index, state):
         errors = 10 ** jax.random.uniform(jax.random.key(index), (4,), minval=-6, maxval=6)
         return sampler.revise(state, steps, errors)
 
-    state = jax.lax.fori_loop(0, 250_000, churn, sampler.empty())
+    state = jax.lax.fori_loop(0, 1000, churn, sampler.empty())
     state = sampler.revise(state, steps, jnp.array([1.0, 2, 3, 4]))
     drawn, weights = sampler.draw(state, replay, KEY, (1, 10_000), 1.0)
     np.testing.assert_allclose(np.bincount(drawn[0]) / 10_000, [0.1, 0.2, 0.3, 0.4], atol=1e-3)

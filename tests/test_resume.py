@@ -5,10 +5,9 @@ import shutil
 import signal
 import time
 
-import gymnasium as gym
 import probes
 import pytest
-from helpers import QUICK, assert_same_log, quick, same_weights, stop_at, train
+from helpers import assert_same_log, quick, same_weights, stop_at, train
 
 import dqnx
 from dqnx.storage import checkpoint
@@ -111,8 +110,13 @@ def test_the_best_agent_survives_a_kill_before_the_next_checkpoint(tmp_path):
     assert dqnx.load(tmp_path / "killed").score == run.agent.score == 45
 
 
+@pytest.fixture(scope="module")
+def unbroken():
+    return quick("CartPole-v1", steps=600, buffer_size=100).last
+
+
 @pytest.mark.parametrize("writes", range(8))
-def test_a_full_disk_in_mid_write_leaves_a_good_checkpoint(writes, tmp_path, monkeypatch):
+def test_a_full_disk_in_mid_write_leaves_a_good_checkpoint(writes, unbroken, tmp_path, monkeypatch):
     quick("CartPole-v1", steps=200, out=tmp_path, buffer_size=100)
     left, fsync = [writes], os.fsync
 
@@ -128,8 +132,7 @@ def test_a_full_disk_in_mid_write_leaves_a_good_checkpoint(writes, tmp_path, mon
     with pytest.raises(dqnx.RunError, match="No space left"):
         resume(tmp_path, steps=400, callback=fill_disk)
     monkeypatch.undo()
-    expected = quick("CartPole-v1", steps=600, buffer_size=100).last
-    assert same_weights(resume(tmp_path, steps=600).last, expected)
+    assert same_weights(resume(tmp_path, steps=600).last, unbroken)
 
 
 def test_checkpoints_write_only_new_rows_and_drop_old_ones(tmp_path, monkeypatch):
@@ -162,41 +165,3 @@ def test_a_folder_that_holds_a_run_is_never_overwritten(tmp_path):
     with pytest.raises(dqnx.InputError, match="already holds a run"):
         quick("CartPole-v1", out=tmp_path)
     assert {file: file.read_bytes() for file in tmp_path.rglob("*.*")} == before
-
-
-def test_a_learner_saves_and_goes_on_exactly(tmp_path):
-    def play(reload_at):
-        env = gym.make("CartPole-v1")
-        learner = dqnx.Learner(env.observation_space, env.action_space, frame_stack=2, **QUICK)
-        seen, _ = env.reset(seed=0)
-        for step in range(300):
-            action = learner.act(seen)
-            if step in reload_at:
-                learner.save(tmp_path)
-                learner = dqnx.Learner.load(tmp_path)
-            following, reward, terminated, truncated, _ = env.step(action)
-            learner.observe(seen, action, reward, following, terminated, truncated)
-            seen = env.reset()[0] if terminated or truncated else following
-        return learner.agent
-
-    assert same_weights(play([]), play([77, 201]))
-    with pytest.raises(dqnx.InputError, match="already holds a run"):
-        play([5])
-    assert dqnx.load(tmp_path).step == 201
-
-
-def test_ctrl_c_inside_an_update_leaves_a_learner_whole():
-    learner = dqnx.Learner(probes.Probe.observation_space, probes.Probe.action_space, **QUICK)
-    learn = learner._core._learn
-
-    def interrupted(*arguments):
-        result = learn(*arguments)
-        os.kill(os.getpid(), signal.SIGINT)
-        return result
-
-    learner._core._learn = interrupted
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts without it
-    with pytest.raises(KeyboardInterrupt):
-        for _ in range(100):
-            learner.observe([0], 0, 1, [0], True)
-    assert learner.agent.step == learner.updates == 16

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import dqnx
 from dqnx.model.host import HostQ
-from dqnx.model.model import Model
+from dqnx.model.model import model_of
 from dqnx.spaces import Actions, Layout, kind_of, parts_of
 
 sizes = st.integers(2, 4)
@@ -193,7 +193,7 @@ def test_envs_that_cannot_work_are_refused_and_leave_no_run(env, words, tmp_path
 def test_numpy_and_jax_give_the_same_q(space, switches, head, stack):
     layout = Layout(parts_of(space), Actions.of(spaces.Discrete(3)), masked=True)
     s = dqnx.Settings(**switches, head=head, frame_stack=stack, scale_values=True, net_arch=(8, 8))
-    model, generator = Model(layout, s, None), np.random.default_rng(0)
+    model, generator = model_of(layout, s, None), np.random.default_rng(0)
     shapes = jax.eval_shape(model.new_policy, jax.random.key(0))
     policy = jax.tree.map(lambda x: np.float32(generator.normal(size=x.shape)), shapes)
     policy = policy._replace(scaling=jax.tree.map(np.abs, policy.scaling))

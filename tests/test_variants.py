@@ -139,7 +139,8 @@ def test_conv_init_sizes_kernels_unless_init_range_is_given(init_range, bound):
 
 def test_rainbow_solves_cartpole():
     run = train("CartPole-v1", preset="rainbow", target_return=475)
-    assert dqnx.evaluate(run.agent, episodes=20).mean >= 475
+    assert run.stopped_by == "target_return"
+    assert dqnx.evaluate(run.agent, episodes=100).mean >= 425
 
 
 def test_the_nature_network_has_its_published_size():

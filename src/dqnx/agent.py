@@ -11,12 +11,14 @@ import jax
 import numpy as np
 
 from dqnx import usercode
+from dqnx.acting.rollout import Rollout, greedy
 from dqnx.errors import InputError
-from dqnx.model import host as host_q
+from dqnx.model import host
 from dqnx.model.model import Model, Policy, model_of
+from dqnx.model.onnx import to_onnx
 from dqnx.settings import Settings, restore_settings, storable
 from dqnx.spaces import Layout
-from dqnx.storage.files import read_tensors, write_tensors
+from dqnx.storage.files import output_path, read_tensors, write_atomic, write_tensors
 from dqnx.storage.folder import RunFolder
 from dqnx.storage.trees import from_tensors, to_tensors
 
@@ -41,11 +43,8 @@ class Agent:
 
     def act(self, observation: Any, mask: Any = None) -> Any:
         """The best allowed action for one observation, or an array of them for a batch."""
-        layout, actions = self.model.layout, self.model.layout.actions
-        if mask is None and layout.masked and not layout.holds_mask:
-            raise InputError(
-                "This agent was trained with action masks: call act(observation, mask=...)."
-            )
+        actions = self.model.layout.actions
+        _check_has_mask(self.model.layout, mask)
         best = self.q_values(observation, mask).argmax(-1)
         return actions.table[best] if best.ndim else actions.action(int(best))
 
@@ -56,12 +55,11 @@ class Agent:
             q = self._host_q(layout.encode(observation, _EVERYTHING))[0]
         else:
             q = self._apply(self.model.compiled_q, observation)
-        allowed = layout.allowed(observation, mask, q.shape[:-1])
-        if allowed is None:
-            return q
-        if not allowed.any(-1).all():
-            raise InputError("The action mask allows no action.")
-        return np.where(allowed, q, np.float32(-np.inf))
+        return _masked(layout, q, observation, mask)
+
+    def start(self) -> "Player":
+        """A player for one episode, which takes single observations and keeps the frame stack."""
+        return Player(self)
 
     def distribution(self, observation: Any) -> tuple[np.ndarray, np.ndarray]:
         """The returns [actions, k] that the head predicts, and the probability of each."""
@@ -98,7 +96,7 @@ class Agent:
 
     def stack_values(self, rows: int) -> Callable[[bytes], np.ndarray]:
         """The quickest function from that many stacks of frames to their Q-values."""
-        if self._host_q and host_q.suits(self.model, rows):
+        if self._host_q and host.suits(self.model, rows):
             return self._host_q
         model, policy = self.model, self._device_policy
         return lambda stacks: np.asarray(model.compiled_q(policy, model.as_stacks(stacks)))
@@ -108,8 +106,8 @@ class Agent:
         return jax.device_put(self.policy)
 
     @functools.cached_property
-    def _host_q(self) -> host_q.HostQ | None:
-        return host_q.HostQ(self.model, self.policy) if host_q.suits(self.model, 1) else None
+    def _host_q(self) -> host.HostQ | None:
+        return host.HostQ(self.model, self.policy) if host.suits(self.model, 1) else None
 
     def _apply(self, function: Callable[..., Any], observation: Any) -> np.ndarray:
         layout, stack = self.model.layout, self.settings.frame_stack
@@ -120,7 +118,8 @@ class Agent:
         if stack > 1 and lead[-1:] != (stack,):
             raise InputError(
                 f"This agent sees {stack} stacked observations. "
-                "dqnx.make_env(env, agent=agent) gives an env that stacks them."
+                "agent.start() gives a player that stacks them, and "
+                "dqnx.make_env(env, agent=agent) an env that does."
             )
         stacks = layout.rows(observation, _EVERYTHING, lead).reshape(-1, stack, layout.words)
         # A power of two, so that few sizes are ever compiled.
@@ -134,6 +133,44 @@ class Agent:
             results.append(np.asarray(function(self._device_policy, padded))[: len(piece)])
         batch = lead[:-1] if stack > 1 else lead
         return np.concatenate(results).reshape(*batch, *results[0].shape[1:])
+
+
+class Player:
+    """Plays one episode greedily. Show it each observation once, in order."""
+
+    def __init__(self, agent: Agent):
+        self._layout = agent.model.layout
+        self._rollout = Rollout(agent.model, 1, greedy(agent.stack_values(1)))
+
+    def act(self, observation: Any, mask: Any = None) -> Any:
+        layout = self._layout
+        _check_has_mask(layout, mask)
+        # A refused observation or mask changes nothing.
+        frame, trial = layout.encode(observation, _EVERYTHING), self._rollout.copy()
+        if trial.stacks[0]:
+            trial.step(0, frame, 0)
+        else:
+            trial.begin(0, frame)
+        _, q = trial.act()
+        best = int(_masked(layout, q[0], observation, mask).argmax())
+        self._rollout = trial
+        return layout.actions.action(best)
+
+
+def _check_has_mask(layout: Layout, mask: Any) -> None:
+    if mask is None and layout.masked and not layout.holds_mask:
+        raise InputError(
+            "This agent was trained with action masks: call act(observation, mask=...)."
+        )
+
+
+def _masked(layout: Layout, q: np.ndarray, observation: Any, mask: Any) -> np.ndarray:
+    allowed = layout.allowed(observation, mask, q.shape[:-1])
+    if allowed is None:
+        return q
+    if not allowed.any(-1).all():
+        raise InputError("The action mask allows no action.")
+    return np.where(allowed, q, np.float32(-np.inf))
 
 
 _STORED = ("env", "needs", "step", "score")
@@ -176,3 +213,12 @@ def as_agent(agent: Agent | str | Path, network: Any = None) -> Agent:
     if not isinstance(agent, Agent | str | os.PathLike):
         raise InputError(f"Give an agent, an agent file or a run folder, not {agent!r}.")
     return agent if isinstance(agent, Agent) else load(agent, network=network)
+
+
+def export(agent: Agent | str | Path, file: str | Path) -> Path:
+    """Writes an ONNX model. Its inputs are `observation` (or one for each key) and `mask`; its
+    outputs are `q_values` and `action`."""
+    path = output_path(file, ".onnx")
+    agent = as_agent(agent)
+    write_atomic(path, to_onnx(agent.model, agent.policy))
+    return path

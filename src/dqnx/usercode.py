@@ -6,11 +6,26 @@ import importlib.util
 import sys
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
 
 from dqnx.errors import InputError, nearest
+
+
+class OwnParts(NamedTuple):
+    """The parts that a user's code can replace, each as an object or as `file.py:name`."""
+
+    network: Any = None
+    target: Any = None
+    exploration: Any = None
+
+    @classmethod
+    def among(cls, arguments: dict[str, Any]) -> "OwnParts":
+        return cls(*map(arguments.get, cls._fields))
+
+    def names(self) -> dict[str, str]:
+        return {name: describe(part) for name, part in self._asdict().items() if part is not None}
 
 
 def import_module(where: str) -> ModuleType:

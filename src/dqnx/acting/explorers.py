@@ -1,26 +1,81 @@
-"""How an env's action is picked while training.
+"""How actions are picked while training. The built-in ways are parts like a user's own:
 
-An exploration is a function `(q, epsilon, key) -> action` for one env, where a masked action's
-value is −inf. One with a `memory` attribute, its first state, takes that state as a fourth
-argument and returns `(action, memory)`.
+Softmax(temperature, HeldActions(share, EachEnv(epsilon_greedy)))
 """
 
+import abc
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-Exploration = Callable[..., Any]
+from dqnx.replay.flags import TERMINAL
+from dqnx.replay.steps import Steps
+from dqnx.settings.schedule import Ramp
+from dqnx.xla.keys import HOLD, SOFTMAX
+
+Actions = Int[Array, " env"]
 
 ZETA_EXPONENT = 1.7
 LONGEST_HOLD = 50
-MEAN_SPELL = 500  # steps between an env's draws of whether it holds actions
-# Until rewards have given this many clues, every env holds actions, with ε at least this.
-ENOUGH_CLUES, SEARCHING_EPSILON = 20, 0.5
+MEAN_PHASE = 500  # steps between an env's draws of whether it holds actions
+# Until this many rewards have been informative, every env holds actions, with ε at least this.
+ENOUGH_SIGNALS, SEARCHING_EPSILON = 20, 0.5
+
+
+class View(NamedTuple):
+    """What an explorer is shown at one step of all envs."""
+
+    q: Float[Array, "env actions"]  # −inf for a masked action
+    epsilon: Float[Array, " env"]
+    keys: Array  # one for each env
+    steps: Int[Array, ""]
+    unit: Float[Array, ""]  # the size of values that the network sees as 1
+
+
+class Explorer(abc.ABC):
+    """JAX code with two kinds of state, each any tree of arrays. Its `memory` changes as it
+    chooses, and its `knowledge` as steps are stored. Both are saved with a run."""
+
+    def first_memory(self, envs: int) -> Any:
+        return None
+
+    def first_knowledge(self) -> Any:
+        return None
+
+    def observe(self, knowledge: Any, steps: Steps) -> Any:
+        return knowledge
+
+    @abc.abstractmethod
+    def choose(self, view: View, memory: Any, knowledge: Any) -> tuple[Actions, Any]:
+        """Each env's action index, and the new memory."""
+
+
+@dataclasses.dataclass(frozen=True)
+class EachEnv(Explorer):
+    """A function `(q, epsilon, key) -> action` for one env."""
+
+    function: Callable[..., Any]
+
+    def choose(self, view: View, memory: None, knowledge: None) -> tuple[Actions, None]:
+        return jax.vmap(self.function)(view.q, view.epsilon, view.keys), None
+
+
+@dataclasses.dataclass(frozen=True)
+class EachEnvWithMemory(Explorer):
+    """A function `(q, epsilon, key, memory) -> (action, memory)` for one env."""
+
+    function: Callable[..., Any]
+    memory: Any
+
+    def first_memory(self, envs: int) -> Any:
+        return jax.tree.map(lambda leaf: jnp.repeat(jnp.asarray(leaf)[None], envs, 0), self.memory)
+
+    def choose(self, view: View, memory: Any, knowledge: None) -> tuple[Actions, Any]:
+        return jax.vmap(self.function)(view.q, view.epsilon, view.keys, memory)
 
 
 def epsilon_greedy(q: Float[Array, " actions"], epsilon: Array, key: Array) -> Int[Array, ""]:
@@ -39,49 +94,100 @@ def takes_candidate(chance: Any, epsilon: Any, its_q: Any, best_q: Any) -> Any:
     return (chance < epsilon) | (its_q == best_q)
 
 
-def blurred(q: Array, temperature: Array, key: Array) -> Array:
-    """Values whose best is a draw from softmax(q / temperature): Boltzmann exploration.
+EPSILON_GREEDY = EachEnv(epsilon_greedy)
 
-    Near ties are tried often, at little cost, where a small ε would hardly ever compare them.
-    """
-    return q + temperature * jax.random.gumbel(key, q.shape)
+
+class Around(Explorer):
+    """A base for an explorer that wraps another, and has no state of its own."""
+
+    inner: Explorer
+
+    def first_memory(self, envs: int) -> Any:
+        return self.inner.first_memory(envs)
+
+    def first_knowledge(self) -> Any:
+        return self.inner.first_knowledge()
+
+    def observe(self, knowledge: Any, steps: Steps) -> Any:
+        return self.inner.observe(knowledge, steps)
+
+    def choose(self, view: View, memory: Any, knowledge: Any) -> tuple[Actions, Any]:
+        return self.inner.choose(view, memory, knowledge)
 
 
 @dataclasses.dataclass(frozen=True)
-class HeldActions:
-    """ε-greedy that, in spells, repeats each random action for a heavy-tailed time.
+class Softmax(Around):
+    """Shows `inner` values whose best is a draw from softmax(q / temperature), in value units.
+
+    Near ties are tried often, at little cost, where a small ε would hardly ever compare them.
+    """
+
+    temperature: float
+    inner: Explorer = EPSILON_GREEDY
+    starts: int = 0  # It is 0 until this step, and full at twice it.
+
+    def choose(self, view: View, memory: Any, knowledge: Any) -> tuple[Actions, Any]:
+        temperature = view.unit * Ramp.late_rise(self.temperature, self.starts).at(view.steps)
+        noise = jax.random.gumbel(jax.random.fold_in(view.keys[0], SOFTMAX), view.q.shape)
+        return self.inner.choose(view._replace(q=view.q + temperature * noise), memory, knowledge)
+
+
+class Nested(NamedTuple):
+    """An explorer's own state, beside that of the one that it wraps."""
+
+    own: Any
+    inner: Any
+
+
+@dataclasses.dataclass(frozen=True)
+class HeldActions(Explorer):
+    """In phases, repeats each action that `inner` takes by ε for a heavy-tailed time.
 
     This is εz-greedy (Dabney et al. 2021). It reaches states that dithering never does.
     """
 
     share: float
+    inner: Explorer = EPSILON_GREEDY
     highest_epsilon: float = 1.0
-    searching: Any = False
-    memory = np.zeros(3, np.int32)  # in a spell of holding?, the action, the steps left
 
-    def __call__(
-        self, q: Float[Array, " actions"], epsilon: Array, key: Array, memory: Array
+    def first_memory(self, envs: int) -> Nested:
+        """For each env: whether it is in a phase of holding, the action, and the steps left."""
+        return Nested(jnp.zeros((envs, 3), jnp.int32), self.inner.first_memory(envs))
+
+    def first_knowledge(self) -> Nested:
+        """The last reward, and the count of informative ones."""
+        return Nested(jnp.zeros(2), self.inner.first_knowledge())
+
+    def observe(self, knowledge: Nested, steps: Steps) -> Nested:
+        """A reward sets one path apart from another if it differs from the one before, or ends a
+        stream of rewards."""
+        rewards = steps.reward.ravel()
+        changed = rewards != jnp.concatenate([knowledge.own[:1], rewards[:-1]])
+        informative = changed | ((steps.flags.ravel() & TERMINAL > 0) & (rewards != 0))
+        own = jnp.stack([rewards[-1], knowledge.own[1] + informative.sum()])
+        return Nested(own, self.inner.observe(knowledge.inner, steps))
+
+    def choose(self, view: View, memory: Nested, knowledge: Nested) -> tuple[Actions, Nested]:
+        searching = knowledge.own[1] < ENOUGH_SIGNALS
+        least_epsilon = min(SEARCHING_EPSILON, self.highest_epsilon) * searching
+        view = view._replace(epsilon=jnp.maximum(view.epsilon, least_epsilon))
+        proposed, inner = self.inner.choose(view, memory.inner, knowledge.inner)
+        hold = jax.vmap(self._hold, in_axes=(0, 0, 0, 0, 0, None))
+        actions, own = hold(view.q, view.epsilon, view.keys, proposed, memory.own, searching)
+        return actions, Nested(own, inner)
+
+    def _hold(
+        self, q: Array, epsilon: Array, key: Array, proposed: Array, memory: Array, searching: Array
     ) -> tuple[Array, Array]:
         holding, held, left = memory
-        chance, _ = draw_candidate(q > -jnp.inf, key)
-        length, spell = jax.random.uniform(jax.random.fold_in(key, 2), (2,))
-        spell *= MEAN_SPELL
-        holding = jnp.where(spell < 1, spell < self.share, holding)
-        floor = min(SEARCHING_EPSILON, self.highest_epsilon) * self.searching
-        epsilon = jnp.maximum(epsilon, floor)
+        length_draw, phase_draw = jax.random.uniform(jax.random.fold_in(key, HOLD), (2,))
+        phase_draw *= MEAN_PHASE  # Under 1, a new phase begins, and the draw is uniform again.
+        holding = jnp.where(phase_draw < 1, phase_draw < self.share, holding)
         goes_on = (left > 0) & (q[held] > -jnp.inf)
-        action = jnp.where(goes_on, held, epsilon_greedy(q, epsilon, key))
+        action = jnp.where(goes_on, held, proposed)
         # The inverse of a power law's tail.
-        steps = jnp.minimum(length ** (-1 / (ZETA_EXPONENT - 1)), LONGEST_HOLD).astype(jnp.int32)
-        holds = (chance < epsilon) & ((holding > 0) | self.searching)
-        left = jnp.where(goes_on, left, jnp.where(holds, steps, 1)) - 1
+        length = jnp.minimum(length_draw ** (-1 / (ZETA_EXPONENT - 1)), LONGEST_HOLD)
+        chance, _ = draw_candidate(q > -jnp.inf, key)
+        holds = (chance < epsilon) & ((holding > 0) | searching)
+        left = jnp.where(goes_on, left, jnp.where(holds, length.astype(jnp.int32), 1)) - 1
         return action, jnp.stack([holding, action, left])
-
-
-def count_clues(clues: Float[Array, " 2"], rewards: Array, terminal: Array) -> Float[Array, " 2"]:
-    """`clues` is the last reward, and a count of the steps that set one path apart from another:
-    those whose reward differs from the one before, or that end a stream of rewards."""
-    rewards = rewards.ravel()
-    changed = rewards != jnp.concatenate([clues[:1], rewards[:-1]])
-    telling = changed | (terminal.ravel() & (rewards != 0))
-    return jnp.stack([rewards[-1], clues[1] + telling.sum()])

@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from dqnx.acting.explorers import draw_candidate, epsilon_greedy, takes_candidate
-from dqnx.learning.learner import Algorithm
-from dqnx.model import host as host_q
+from dqnx.acting.actor import Actor
+from dqnx.acting.explorers import EPSILON_GREEDY, draw_candidate, takes_candidate
+from dqnx.model import host
 from dqnx.model.model import Policy
 from dqnx.replay.flags import EXPLORED
 from dqnx.xla.keys import ACT, stream_keys
@@ -17,22 +17,27 @@ DRAWS_AT_ONCE = 2048
 
 
 class HostActor:
-    """Picks what `Algorithm.act` picks, from the same random numbers."""
+    """Picks what `Actor.act` picks, from the same random numbers. A test holds it to that."""
 
     @staticmethod
-    def suits(algorithm: Algorithm) -> bool:
-        model, s = algorithm.model, algorithm.settings
-        varied = s.noisy or algorithm.blurs or model.layout.masked
-        plain = algorithm.exploration is epsilon_greedy and not varied
-        return plain and host_q.suits(model, s.num_envs)
+    def suits(actor: Actor, envs: int) -> bool:
+        model = actor.model
+        return (
+            actor.explorer == EPSILON_GREEDY
+            and host.suits(model, envs)
+            and not model.draws_at_random
+            and not model.layout.masked
+        )
 
-    def __init__(self, algorithm: Algorithm, seed: int, policy: Policy):
-        self._q, self._policy = host_q.HostQ(algorithm.model, policy), policy
-        self._seed, self._actions = seed, algorithm.model.layout.actions.count
+    def __init__(self, actor: Actor, seed: int, policy: Policy):
+        self._q, self._policy = host.HostQ(actor.model, policy), policy
+        self._seed, self._actions = seed, actor.model.layout.actions.count
         self._block = -1
         self._draws: list[tuple[float, int]] = []
 
-    def choose(self, policy: Policy, stacks: bytes, draw: int, epsilon: float) -> list[list[int]]:
+    def choose(
+        self, policy: Policy, stacks: bytes, draw: int, epsilon: float
+    ) -> tuple[list[int], list[int]]:
         if policy is not self._policy:
             self._q.load(policy)
             self._policy = policy
@@ -47,7 +52,7 @@ class HostActor:
                 action = q.index(best)
             actions.append(action)
             explored.append(EXPLORED * (q[action] < best))
-        return [actions, explored]
+        return actions, explored
 
 
 @functools.partial(jax.jit, static_argnums=2)

@@ -9,11 +9,12 @@ import dqnx
 from dqnx.cli import commands
 from dqnx.errors import InputError, nearest
 from dqnx.settings import DECLARED, PRESETS
+from dqnx.settings.declaration import EVERYDAY
 from dqnx.settings.parsing import BOOLEANS, refuse_foreign_name
+from dqnx.usercode import OwnParts
 
 _ENV = "a Gymnasium, ALE/, gymnax/ or pgx/ id, or file.py:name"
 _RUN = "a run folder or an agent file"
-_PARTS = {"network": "torso", "target": "target rule", "exploration": "exploration"}
 
 
 class Parser(argparse.ArgumentParser):
@@ -24,8 +25,8 @@ class Parser(argparse.ArgumentParser):
         raise InputError(f"{message}. See `{self.prog} --help`.")
 
     def add_parts(self, *parts: str) -> None:
-        for part in parts or _PARTS:
-            self.add_argument(f"--{part}", metavar="FILE.py:NAME", help=f"your own {_PARTS[part]}")
+        for part in parts or OwnParts._fields:
+            self.add_argument(f"--{part}", metavar="FILE.py:NAME", help=f"your own {part}= part")
 
     def add_agent(self) -> None:
         self.add_argument("run", help=_RUN)
@@ -39,7 +40,8 @@ class Parser(argparse.ArgumentParser):
         self.add_argument("--seed", default=0)
         self.add_argument("--max-steps", help="cut an episode at this length")
 
-    def add_training(self) -> None:
+    def add_training(self, show_all: bool) -> None:
+        self.add_argument("--help-all", action="help", help="show every setting")
         self.add_argument("--preset", help=f"one of {', '.join(PRESETS)}")
         self.add_argument("--config", metavar="FILE.toml", help="settings; flags win over it")
         self.add_argument("--eval-env", help="evaluate on this env instead")
@@ -48,11 +50,12 @@ class Parser(argparse.ArgumentParser):
         self.add_quiet()
         groups: dict[str, Any] = {}
         for name, field in DECLARED.items():
-            title = f"settings: {field.metadata['group']}"
+            title = f"settings: {field.metadata['group']}" if show_all else "everyday settings"
             group = groups[title] = groups.get(title) or self.add_argument_group(title)
             flag = f"--{name.replace('_', '-')}"
             options: dict[str, Any] = {"default": argparse.SUPPRESS}
             about, kind = field.metadata["about"], typing.get_origin(field.type)
+            about = about if show_all or name in EVERYDAY else argparse.SUPPRESS
             if field.type is bool:
                 group.add_argument(
                     flag, nargs="?", const=True, metavar="BOOL", help=about, **options
@@ -70,11 +73,11 @@ class Parser(argparse.ArgumentParser):
     def add_quiet(self) -> None:
         self.add_argument("--quiet", dest="progress", action="store_false", help="show no progress")
 
-    def add_cluster(self) -> None:
+    def add_cluster(self, show_all: bool) -> None:
         self.add_argument("--out", required=True, metavar="DIR", help="the same DIR again goes on")
         self.add_argument("--jobs", help="runs at once (default: one for each core)")
         self.add_argument("--ray", metavar="ADDRESS", help="run the jobs on this Ray cluster")
-        self.add_training()
+        self.add_training(show_all)
 
 
 class Words(argparse.Action):
@@ -82,7 +85,7 @@ class Words(argparse.Action):
         setattr(namespace, self.dest, " ".join(values))
 
 
-def build() -> tuple[Parser, dict[str, Parser]]:
+def build(show_all: bool = False) -> tuple[Parser, dict[str, Parser]]:
     root = Parser(prog="dqnx", description="Trains Deep Q-Networks, with no tuning.")
     root.add_argument("--version", action="version", version=f"dqnx {dqnx.__version__}")
     subparsers = root.add_subparsers(metavar="COMMAND", required=True)
@@ -95,7 +98,7 @@ def build() -> tuple[Parser, dict[str, Parser]]:
     parser = command("train", commands.train)
     parser.add_argument("env", help=_ENV)
     parser.add_argument("--out", metavar="DIR", help="the run folder (default: a new one in runs/)")
-    parser.add_training()
+    parser.add_training(show_all)
 
     parser = command("resume", commands.resume)
     parser.add_argument("folder", metavar="DIR")
@@ -129,13 +132,13 @@ def build() -> tuple[Parser, dict[str, Parser]]:
         "--vary", action="extend", nargs="+", default=[], metavar="NAME=A,B", help="values to try"
     )
     parser.add_argument("--seeds", default=5, help="runs of each combination (default: 5)")
-    parser.add_cluster()
+    parser.add_cluster(show_all)
 
     parser = command("tune", commands.tune)
     parser.add_argument("env", help=_ENV)
     parser.add_argument("--trials", default=30, help="(default: 30)")
     parser.add_argument("--seeds", default=5, help="fresh seeds that check the winner (default: 5)")
-    parser.add_cluster()
+    parser.add_cluster(show_all)
 
     parser = command("lesson", commands.lesson)
     parser.add_argument("name", nargs="?", help="(default: list them)")
@@ -145,8 +148,8 @@ def build() -> tuple[Parser, dict[str, Parser]]:
 
 
 def parse(arguments: Sequence[str]) -> tuple[Callable[..., int | None], dict[str, Any]]:
-    root, parsers = build()
     words = [_with_hyphens(word) for word in arguments] or ["--help"]
+    root, parsers = build(show_all="--help-all" in words)
     if words[0] not in parsers and not words[0].startswith("-"):
         raise InputError(f"There is no command {words[0]!r}.{nearest(words[0], parsers)}")
     namespace, unknown = root.parse_known_args(_join_negatives(_close_switches(words)))

@@ -96,8 +96,9 @@ class GymPool(Pool):
         return chance.generator_states(self.envs[index])
 
     def close(self) -> None:
-        for env in self.envs if self._owned else ():
-            close_env(env)
+        if self._owned:
+            for env in self.envs:
+                close_env(env)
 
     def _frame(self, index: int, observation: Any, info: Any, ended: bool) -> bytes:
         if self.layout.masked:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from dqnx.acting.rollout import Rollout, greedy
 from dqnx.agent import Agent
 from dqnx.envs.base import Outcome, Pool, Source
 from dqnx.errors import BadValue, RunError
@@ -121,14 +122,16 @@ class Evaluator:
     ) -> tuple[list[Episode], bool]:
         """Plays one episode at a time, and says whether the rest would be the same again."""
         played: list[Episode] = []
-        for seed in seeds if self._may_repeat else ():
+        if not self._may_repeat:
+            return played, False
+        for seed in seeds:
             played += self._play(values, agent, [seed], counts, lanes=1, watched=True)
             if not self._may_repeat or played[-1] != played[0]:
                 return played, False
             self._has_repeated |= len(played) > 1
             if self._has_repeated and len(played) * played[0].length >= REPEATED_STEPS:
                 break
-        return played, self._may_repeat and self._has_repeated
+        return played, self._has_repeated
 
     def _play(
         self,
@@ -139,31 +142,32 @@ class Evaluator:
         lanes: int,
         watched: bool = False,
     ) -> list[Episode]:
-        """Every episode that begins is played out, so short ones are not favoured."""
-        pool, s = self.pool, agent.settings
-        stacks = [bytes(agent.model.layout.nbytes * s.frame_stack)] * pool.size
+        """Every episode that begins is played out, so short ones are not favoured. `counts` gains
+        each action. A `watched` episode plays alone, and shows whether chance had a part."""
+        pool, rollout = self.pool, Rollout(agent.model, self.pool.size, greedy(values))
         episodes: list[Episode] = []
         playing: dict[int, Episode] = {}
         try:
             while playing or len(episodes) < len(seeds):
                 if self.stop.requested:
                     raise Abandoned
-                for env in range(lanes):
-                    if env not in playing and len(episodes) < len(seeds):
-                        stacks[env] = pool.reset(env, seeds[len(episodes)]) * s.frame_stack
-                        episodes.append(playing.setdefault(env, Episode()))
-                        generators = watched and pool.generator_states(env)
-                q = values(b"".join(stacks))
-                best, top = q.argmax(-1).tolist(), q.max(-1).tolist()
-                outcomes = pool.step([a if env in playing else None for env, a in enumerate(best)])
-                for env, episode in list(playing.items()):
-                    frame = outcomes[env][0]
-                    stacks[env] = stacks[env][len(frame) :] + frame
-                    counts[best[env]] += 1
+                for lane in range(lanes):
+                    if lane not in playing and len(episodes) < len(seeds):
+                        rollout.begin(lane, pool.reset(lane, seeds[len(episodes)]))
+                        playing[lane] = Episode()
+                        episodes.append(playing[lane])
+                        generators = pool.generator_states(lane) if watched else None
+                actions, q = rollout.act()
+                outcomes, best_q = pool.step(actions), q.max(-1).tolist()
+                for lane, episode in list(playing.items()):
+                    frame, _, flags = outcomes[lane]
+                    rollout.step(lane, frame, flags)
+                    counts[actions[lane]] += 1
                     if watched:
                         episode.checksum = zlib.crc32(frame, episode.checksum)
-                    if episode.add(top[env], outcomes[env], s, self.cap):
-                        del playing[env]
+                    if episode.add(best_q[lane], outcomes[lane], agent.settings, self.cap):
+                        rollout.end(lane)
+                        del playing[lane]
         except BadValue as error:
             raise RunError(f"In the evaluation at step {agent.step:,}, {error}") from error
         if watched and pool.generator_states(0) != generators:

@@ -2,23 +2,19 @@
 
 import itertools
 import math
-from collections.abc import Iterable
 
 import numpy as np
 
 from dqnx.agent import Agent
 from dqnx.evaluation.episodes import REPEATED_STEPS, Evaluation, Evaluator
 from dqnx.seeds import derive_seed
-from dqnx.settings import Settings
 from dqnx.storage.metrics import Row
 
-RANDOM_EPISODES = 10
+RANDOM_EPISODES, RANDOM_STEPS = 10, 5000
 # Confirming a target takes this many episodes or this many steps, and at most twice that.
 # Fewer would often miss a policy's rare failures.
 CONFIRM_EPISODES, CONFIRM_STEPS = 100, 15_000
 FULL_MARGIN_EPISODES = 30
-# Once exploring is halfway to the target, a period has up to this many evaluations.
-EVALUATIONS_NEAR_TARGET = 4
 # A playoff takes at most this share of the run's steps, and this many, beyond its first round.
 PLAYOFF_SHARE, PLAYOFF_STEPS = 0.1, 30_000
 # A loss that is common enough to undo a lead is all but sure to show once the lead, summed over
@@ -29,13 +25,13 @@ UNSEEN_LOSSES = 4
 class Judge:
     """`risk` is what one unlucky step can cost. An agent that has not met it yet may still."""
 
-    def __init__(self, evaluator: Evaluator, settings: Settings):
-        self.evaluator, self.settings = evaluator, settings
+    def __init__(self, evaluator: Evaluator, seed: int, episodes: int):
+        self.evaluator, self.seed, self.episodes = evaluator, seed, episodes
         self._exact: dict[int, Evaluation] = {}  # by step, where playing again would add nothing
 
     def score(self, agent: Agent, with_baseline: bool) -> tuple[Row, int]:
         """The log's columns, and the steps that the agent played for them."""
-        result, s = self._play(agent, self.settings.eval_episodes, agent.step, 0), self.settings
+        result = self._play(agent, self.episodes, agent.step, 0)
         row = {
             "eval_return": result.mean,
             "eval_std": result.std,
@@ -44,22 +40,19 @@ class Judge:
             "eval_top_action": float(result.action_shares.max()),
         }
         if with_baseline:
-            episodes = min(s.eval_episodes, RANDOM_EPISODES)
+            episodes = min(self.episodes, RANDOM_EPISODES)
             if result.exact:  # The baseline should cost no more than the agent's own play.
-                episodes = min(episodes, max(REPEATED_STEPS * 5 // result.lengths[0], 1))
-            random = self.evaluator.random(agent, episodes, derive_seed(s.seed, "random"))
+                episodes = min(episodes, max(RANDOM_STEPS // result.lengths[0], 1))
+            random = self.evaluator.random(agent, episodes, derive_seed(self.seed, "random"))
             row |= {"random_return": random.mean, "random_std": random.std}
         return row, int(result.lengths.sum())
 
-    def confirms_target(self, agent: Agent, risk: float) -> bool:
+    def confirms(self, agent: Agent, target: float, risk: float) -> bool:
         """Plays fresh episodes until their mean is clearly at the target, or is below it."""
-        target, returns = self.settings.target_return, np.zeros(0)
-        if target is None or agent.score is None or agent.score < target:
-            return False
-        episodes = max(CONFIRM_EPISODES, UNSEEN_LOSSES * risk / (abs(agent.score) or math.inf))
-        steps = 0
+        episodes = max(CONFIRM_EPISODES, UNSEEN_LOSSES * risk / abs(agent.score or math.inf))
+        returns, steps = np.zeros(0), 0
         for round_ in itertools.count(1):
-            result = self._play(agent, self.settings.eval_episodes, agent.step, round_)
+            result = self._play(agent, self.episodes, agent.step, round_)
             returns, steps = np.append(returns, result.returns), steps + result.lengths.sum()
             effort = max(len(returns) / episodes, steps / CONFIRM_STEPS)
             # Up to two standard errors, since evaluating again and again gives luck many tries.
@@ -78,7 +71,7 @@ class Judge:
         """
         ours, theirs, steps = np.zeros(0), np.zeros(0), 0
         budget = min(PLAYOFF_SHARE * last.step, PLAYOFF_STEPS)
-        episodes, exact = self.settings.eval_episodes, True
+        episodes, exact = self.episodes, True
         for round_ in itertools.count():
             both = [self._play(agent, episodes, "playoff", round_) for agent in (last, leader)]
             ours, theirs = np.append(ours, both[0].returns), np.append(theirs, both[1].returns)
@@ -97,29 +90,11 @@ class Judge:
         known = self._exact.get(agent.step)
         if known and len(known.returns) == episodes:
             return known
-        seed = derive_seed(self.settings.seed, "evaluation", *stream)
+        seed = derive_seed(self.seed, "evaluation", *stream)
         result = self.evaluator.greedy(agent, episodes, seed)
         if result.exact and result.lengths[0] >= REPEATED_STEPS:
             self._exact[agent.step] = result
         return result
-
-
-def target_may_be_met(s: Settings, rows: list[Row], row: Row, waited: int) -> bool:
-    """Whether to evaluate at `row`, though only `waited` steps have passed since the last time."""
-    if s.target_return is None:
-        return False
-    if row.get("exploring_return", -math.inf) >= s.target_return:
-        return True
-    if not 0 < s.eval_every <= EVALUATIONS_NEAR_TARGET * waited:
-        return False
-    # Exploring returns trail the greedy score: they are from older policies, with random actions.
-    first, latest = _first_return(rows), _first_return(itertools.chain([row], reversed(rows)))
-    return latest > (first + s.target_return) / 2
-
-
-def _first_return(rows: Iterable[Row]) -> float:
-    returns = (row.get("exploring_return", math.nan) for row in rows)
-    return next(filter(math.isfinite, returns), math.nan)
 
 
 def _error(samples: np.ndarray) -> float:

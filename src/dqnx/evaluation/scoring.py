@@ -38,7 +38,7 @@ def evaluate(
     agent = as_agent(agent)
     episodes, seed = parse_value("eval_episodes", episodes), parse_value("seed", seed)
     cap = parse_value("eval_max_steps", max_steps or agent.settings.eval_max_steps)
-    with _source_for(agent, env.env if isinstance(env, Stacked) else env, env_kwargs) as source:
+    with source_for(agent, env, env_kwargs) as source:
         source.examine(agent.model.layout)
         size = min(episodes, source.evaluation_width)
         with contextlib.closing(source.pool(agent.model.layout, agent.settings, size)) as pool:
@@ -53,13 +53,15 @@ def make_env(
     **env_kwargs: Any,
 ) -> gymnasium.Env:
     """One Gymnasium env with the agent's preprocessing, or the default's. Rewards are its own."""
-    with _source_for(agent, env, env_kwargs) if agent else open_source(env, env_kwargs) as source:
+    with source_for(agent, env, env_kwargs) if agent else open_source(env, env_kwargs) as source:
         s = agent.settings if agent else resolve(source.task(source.parts()), None, {})
         single = source.single(s, render_mode)
     return Stacked(single, s.frame_stack) if s.frame_stack > 1 else single
 
 
-def _source_for(agent: Agent, env: Any, env_kwargs: dict[str, Any] | None) -> Source:
+def source_for(agent: Agent, env: Any, env_kwargs: dict[str, Any] | None) -> Source:
+    """An env for an agent, with no frames stacked."""
+    env = env.env if isinstance(env, Stacked) else env
     kwargs = parse_settings({"env_kwargs": env_kwargs})["env_kwargs"]
     if env is None:
         if agent.env is None or "env" in agent.needs or not is_public_id(agent.env):

@@ -10,11 +10,13 @@ import gymnasium
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from dqnx.acting.rollout import Rollout, greedy
 from dqnx.agent import Agent, as_agent
-from dqnx.envs.gym_pool import mask_reader
+from dqnx.colors import COLORS
+from dqnx.envs.gym_pool import GymPool
 from dqnx.errors import InputError, import_extra, missing_extra
-from dqnx.evaluation.scoring import make_env
-from dqnx.reports.curves import COLORS
+from dqnx.evaluation.scoring import source_for
+from dqnx.replay.flags import ENDED
 from dqnx.seeds import derive_seed
 from dqnx.settings.parsing import parse_value
 from dqnx.storage.files import output_path
@@ -43,12 +45,13 @@ def play(
     mp4 = path.suffix.lower() == ".mp4"
     imageio = import_extra("imageio.v2", "video", "An .mp4") if mp4 else None
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
-    kwargs = parse_value("env_kwargs", env_kwargs)
+    with source_for(agent, env, env_kwargs) as source:
+        game = source.single(agent.settings, "rgb_array")
     returns: list[float] = []
-    with contextlib.closing(make_env(env, agent=agent, render_mode="rgb_array", **kwargs)) as game:
+    with contextlib.closing(GymPool([game], agent.model.layout, owned=not source.one_copy)) as pool:
         seeds = [derive_seed(seed, "play", episode) for episode in range(episodes)]
         frames, fps = (
-            _frames(agent, game, seeds, cap, returns),
+            _frames(agent, pool, seeds, cap, returns),
             game.metadata.get("render_fps") or 15,
         )
         first = next(frames)
@@ -69,48 +72,47 @@ def play(
 
 
 def _frames(
-    agent: Agent, env: gymnasium.Env, seeds: list[int], cap: int, returns: list[float]
+    agent: Agent, pool: GymPool, seeds: list[int], cap: int, returns: list[float]
 ) -> Iterator[Image.Image]:
-    actions, read_mask = agent.model.layout.actions, mask_reader(env)
-    meanings = getattr(env.unwrapped, "get_action_meanings", None)
-    names = meanings() if meanings else [f"action {action}" for action in actions.table]
+    env, rollout = pool.envs[0], Rollout(agent.model, 1, greedy(agent.stack_values(1)))
+    meanings = getattr(getattr(env, "unwrapped", env), "get_action_meanings", None)
+    names = meanings() if meanings else [f"action {a}" for a in agent.model.layout.actions.table]
     font = ImageFont.load_default(13)
     for seed in seeds:
-        observation, info = env.reset(seed=seed)
+        rollout.begin(0, pool.reset(0, seed))
         returns.append(0.0)
         for step in range(cap):
-            q = agent.q_values(observation, read_mask(info))
-            picture = _picture(agent, env, observation)
+            actions, q = rollout.act()
+            picture = _picture(agent, env, rollout.newest(0))
             frame = Image.new("RGB", (-(-picture.width // 16) * 16 + PANEL_WIDTH, HEIGHT), "white")
             frame.paste(picture, (0, (HEIGHT - picture.height) // 2))
-            _draw_bars(frame, font, f"step {step}    return {returns[-1]:.6g}", names, q)
+            _draw_bars(frame, font, f"step {step}    return {returns[-1]:.6g}", names, q[0])
             yield frame
-            action = actions.action(int(q.argmax()))
-            observation, reward, terminated, truncated, info = env.step(action)
-            returns[-1] += float(reward)
-            if terminated or truncated:
+            ((seen, reward, flags),) = pool.step(actions)
+            rollout.step(0, seen, flags)
+            returns[-1] += reward
+            if flags & ENDED:
                 break
 
 
-def _picture(agent: Agent, env: gymnasium.Env, observation: Any) -> Image.Image:
+def _picture(agent: Agent, env: gymnasium.Env, seen: bytes) -> Image.Image:
     try:
         pixels: Any = env.render() if env.render_mode == "rgb_array" else None
     except gymnasium.error.DependencyNotInstalled as error:
         raise missing_extra("Drawing this env", "video") from error
-    image = Image.fromarray(_seen(agent, observation) if pixels is None else np.uint8(pixels))
+    image = Image.fromarray(_seen(agent, seen) if pixels is None else np.uint8(pixels))
     scale = min(HEIGHT / image.height, WIDEST / image.width)
     how = Image.Resampling.NEAREST if scale > 1 else Image.Resampling.BILINEAR
     return image.resize((round(image.width * scale), round(image.height * scale)), how)
 
 
-def _seen(agent: Agent, observation: Any) -> np.ndarray:
+def _seen(agent: Agent, seen: bytes) -> np.ndarray:
     """The agent's own image, for an env that draws nothing."""
     layout = agent.model.layout
     field = next((field for field in layout.fields if field.name == "image0"), None)
     if field is None:
         raise InputError('This env draws nothing. It needs the render mode "rgb_array".')
-    rows = layout.rows(observation, True, layout.lead_of(observation)).reshape(-1, layout.words)
-    image = layout.decode(rows[-1])[field.name] / field.parts[0].peak
+    image = layout.decode(np.frombuffer(seen, layout.word))[field.name] / field.parts[0].peak
     channels = image.shape[-1]
     if channels in (1, 3):
         palette = 255 * (np.eye(3) if channels == 3 else np.ones((1, 3)))

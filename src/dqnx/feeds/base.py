@@ -1,17 +1,17 @@
-"""What the loop needs from a way of collecting steps."""
+"""What a run's loop needs from a way of collecting steps."""
 
 import abc
 from typing import Any
 
-from dqnx.feeds.state import Core
+from dqnx.feeds.state import RunState
 from dqnx.signals import StopRequest
 
 
-class Driver(abc.ABC):
-    core: Core
-    # The packed action, reward and flags of each step, until the log takes them.
+class Feed(abc.ABC):
+    state: RunState
+    # The packed event of each step, until the log takes them.
     events: bytearray
-    # False once an error has left state that must not be saved.
+    # False while an error would leave state that must not be saved.
     whole = True
 
     @abc.abstractmethod
@@ -22,7 +22,8 @@ class Driver(abc.ABC):
     def snapshot(self) -> dict[str, Any]: ...
 
     @abc.abstractmethod
-    def restore(self, snapshot: dict[str, Any]) -> None: ...
+    def restore(self, snapshot: dict[str, Any]) -> None:
+        """After the state itself."""
 
     @property
     def between_episodes(self) -> bool:
@@ -32,5 +33,5 @@ class Driver(abc.ABC):
     def abandon_episodes(self) -> None:  # noqa: B027
         """Gives the env up: open episodes end as if by a time limit."""
 
-    def close(self) -> None:
-        self.core.close()
+    def close(self) -> None:  # noqa: B027
+        pass

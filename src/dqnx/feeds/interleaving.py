@@ -16,25 +16,30 @@ class OrderWatch:
 
     def __init__(self, frame_stack: int):
         self._stack = frame_stack
+        self._start_afresh()
+
+    def note(self, seen: bytes, left_at: bytes | None) -> None:
+        """`left_at` is where an open episode was, if this step does not go on from there."""
+        if left_at is not None and self._breaks == BREAKS:
+            self._judge()
+            self._start_afresh()
+        self._steps += 1
+        if (checksum := zlib.crc32(seen)) in self._left_at:
+            self._left_at.remove(checksum)
+            self._returns += 1
+        if left_at is not None:
+            self._left_at.add(zlib.crc32(left_at))
+            self._breaks += 1
+
+    def _judge(self) -> None:
+        length = self._steps / BREAKS
+        if length < 1.5 or (length <= 8 * self._stack and self._returns >= BREAKS / 2):
+            raise InputError(
+                f"With frame_stack={self._stack}, each step must go on from the one before, and "
+                "these come from several envs in turn, or are shuffled. Give one episode after "
+                "another, or give the Learner num_envs and a batch with a row for each env."
+            )
+
+    def _start_afresh(self) -> None:
         self._left_at: set[int] = set()
         self._steps = self._breaks = self._returns = 0
-
-    def note(self, seen: bytes, left: bytes | None) -> None:
-        """`left` is where an open episode was, if this step does not go on from there."""
-        returns = zlib.crc32(seen) in self._left_at
-        if left is not None and self._stack > 1 and self._breaks + 1 >= BREAKS:
-            length = self._steps / self._breaks
-            if length < 1.5 or (length <= 8 * self._stack and self._returns >= BREAKS / 2):
-                raise InputError(
-                    f"With frame_stack={self._stack}, each step must go on from the one before, "
-                    "and these come from several envs in turn, or are shuffled. Give one episode "
-                    "after another, or stack the observations yourself and set frame_stack=1."
-                )
-            self.__init__(self._stack)  # type: ignore[misc]
-        self._steps += 1
-        if returns:
-            self._left_at.discard(zlib.crc32(seen))
-            self._returns += 1
-        if left is not None and self._stack > 1:
-            self._left_at.add(zlib.crc32(left))
-            self._breaks += 1

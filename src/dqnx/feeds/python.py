@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from dqnx.acting.rollout import Rollout
 from dqnx.envs.base import Pool
 from dqnx.errors import BadValue, RunError
-from dqnx.feeds.base import Driver
+from dqnx.feeds.base import Feed
 from dqnx.feeds.stepper import Stepper
-from dqnx.replay.flags import ENDED, FIRST
+from dqnx.replay.steps import pack_event, pack_step
 from dqnx.seeds import derive_seed
 from dqnx.signals import StopRequest
 
@@ -19,97 +20,98 @@ from dqnx.signals import StopRequest
 MAX_REPLAYED_STEPS = 100_000
 
 
-class PythonDriver(Driver):
-    core: Stepper
-
-    def __init__(self, core: Stepper, pool: Pool, replayable: bool):
-        self.core, self.pool, self.events = core, pool, bytearray()
-        self._trail_limit = 2 * MAX_REPLAYED_STEPS if replayable else 0
-        self._depth = core.algorithm.settings.frame_stack
-        # For each env: what it sees (nothing between episodes), and the episodes it has begun.
-        self._stacks = [b""] * pool.size
-        self._begun = [0] * pool.size
-        self._first = [FIRST] * pool.size
-        # The open episode: its first frame's checksum, then each action and checksum.
+class PythonFeed(Feed):
+    def __init__(self, stepper: Stepper, pool: Pool, replayable: bool):
+        self.stepper, self.pool, self.events = stepper, pool, bytearray()
+        self.state = state = stepper.state
+        model = state.pair.actor.model
+        self._rollout = Rollout(model, pool.size, lambda seen: stepper.choose(seen, state.steps))
+        self._episodes_begun = [0] * pool.size
+        # Each open episode: its first frame's checksum, then each action and checksum.
         self._trails = [array.array("I") for _ in range(pool.size)]
+        self._trail_limit = 2 * MAX_REPLAYED_STEPS if replayable else 0
 
     @property
     def between_episodes(self) -> bool:
-        return not any(self._stacks)
+        return not any(self._rollout.stacks)
 
     def advance(self, steps: int, episodes: int, stop: StopRequest) -> None:
-        core, stacks = self.core, self._stacks
-        while core.steps < steps and core.episodes < episodes and not stop.requested:
-            memory = core.memory
+        state, rollout = self.state, self._rollout
+        while state.steps < steps and state.episodes < episodes and not stop.requested:
+            memory = state.memory
             try:
-                while b"" in stacks:
-                    self._begin(stacks.index(b""))
-                actions, explored = core.choose(b"".join(stacks), core.steps)
+                while b"" in rollout.stacks:
+                    self._begin(rollout.stacks.index(b""))
+                actions, explored = rollout.act()
                 outcomes = self.pool.step(actions)
             except BaseException as error:
                 # The step never happened, so a resumed run chooses it again in the same way.
-                core.memory = memory
+                state.memory = memory
                 if isinstance(error, BadValue):
-                    raise RunError(f"At step {core.steps + 1 + error.env:,}, {error}") from error
+                    raise RunError(f"At step {state.steps + 1 + error.env:,}, {error}") from error
                 raise
             self.whole = False
-            for env, (frame, reward, flags) in enumerate(outcomes):
-                marks = flags | self._first[env] | explored[env]
-                seen = stacks[env][-len(frame) :]
-                self.events += core.add(seen, actions[env], reward, marks, frame)
-                self._moved(env, actions[env], frame, flags)
+            for env, (next_frame, reward, flags) in enumerate(outcomes):
+                frame, flags = self._step(env, actions[env], next_frame, flags | explored[env])
+                event = pack_event(actions[env], reward, flags)
+                self.events += event
+                self.stepper.add(pack_step(event, frame, next_frame), flags)
             self.whole = True
 
     def abandon_episodes(self) -> None:
-        self._stacks[:] = [b""] * self.pool.size
+        for env in range(self.pool.size):
+            self._rollout.end(env)
 
     def snapshot(self) -> dict[str, Any]:
-        open_trails = (t if s else [] for t, s in zip(self._trails, self._stacks, strict=True))
+        pairs = zip(self._trails, self._rollout.stacks, strict=True)
         return {
-            "begun": np.array(self._begun),
-            "trails": [np.array(trail, np.uint32) for trail in open_trails],
+            "stepper": self.stepper.snapshot(),
+            "begun": np.array(self._episodes_begun),
+            "trails": [np.array(trail if playing else [], np.uint32) for trail, playing in pairs],
         }
 
     def restore(self, snapshot: dict[str, Any]) -> None:
-        self._begun = snapshot["begun"].tolist()
+        self.stepper.restore(snapshot["stepper"])
+        self._episodes_begun = snapshot["begun"].tolist()
         trails = {env: t.tolist() for env, t in enumerate(snapshot["trails"]) if len(t)}
         playing = {env for env, trail in trails.items() if len(trail) <= self._trail_limit}
         for env in sorted(playing):
-            self._begun[env] -= 1
+            self._episodes_begun[env] -= 1
             self._begin(env)
         while playing := {env for env in playing if self._retraces(env, trails[env])}:
             self._replay_step({env: trails[env][len(self._trails[env])] for env in playing})
-        if cut := sum(not self._stacks[env] for env in trails):
+        if cut := sum(not self._rollout.stacks[env] for env in trails):
             logging.getLogger("dqnx").warning(
-                "The env's state could not be rebuilt, so %d open episode%s ended as truncated.",
+                "The env's state could not be rebuilt, so %d open %s ended as truncated.",
                 cut,
-                "s" * (cut > 1),
+                "episode" if cut == 1 else "episodes",
             )
 
     def close(self) -> None:
-        super().close()
+        self.stepper.close()
         self.pool.close()
 
     def _begin(self, env: int) -> None:
-        frame = self.pool.reset(env, derive_seed(self.core.seed, "train", env, self._begun[env]))
-        self._begun[env] += 1
-        self._stacks[env], self._first[env] = frame * self._depth, FIRST
+        seed = derive_seed(self.state.seed, "train", env, self._episodes_begun[env])
+        frame = self.pool.reset(env, seed)
+        self._episodes_begun[env] += 1
+        self._rollout.begin(env, frame)
         self._trails[env] = array.array("I", [zlib.crc32(frame)])
+
+    def _step(self, env: int, action: int, next_frame: bytes, flags: int) -> tuple[bytes, int]:
+        if len(self._trails[env]) <= self._trail_limit:
+            self._trails[env].extend((action, zlib.crc32(next_frame)))
+        return self._rollout.step(env, next_frame, flags)
 
     def _retraces(self, env: int, wanted: list[int]) -> bool:
         """Whether the env has more of `wanted` to play. One that strays from it is given up."""
         trail = self._trails[env]
         if trail[-1] != wanted[len(trail) - 1]:
-            self._stacks[env] = b""
-        return bool(self._stacks[env]) and len(trail) < len(wanted)
+            self._rollout.end(env)
+        return bool(self._rollout.stacks[env]) and len(trail) < len(wanted)
 
     def _replay_step(self, actions: dict[int, int]) -> None:
         outcomes = self.pool.step([actions.get(env) for env in range(self.pool.size)])
         for env, action in actions.items():
-            self._moved(env, action, outcomes[env][0], outcomes[env][2])
-
-    def _moved(self, env: int, action: int, frame: bytes, flags: int) -> None:
-        self._stacks[env] = b"" if flags & ENDED else self._stacks[env][len(frame) :] + frame
-        self._first[env] = 0
-        if len(self._trails[env]) <= self._trail_limit:
-            self._trails[env].extend((action, zlib.crc32(frame)))
+            next_frame, _, flags = outcomes[env]
+            self._step(env, action, next_frame, flags)

@@ -1,127 +1,118 @@
-"""Feeds the learner from Python, one step at a time."""
+"""Drives an actor and its learner from Python, one step at a time."""
 
 import functools
 import struct
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from dqnx.acting.actor import Clock, Published
 from dqnx.acting.host import HostActor
-from dqnx.feeds.state import Core
-from dqnx.learning import pace as schedules
-from dqnx.learning.learner import Algorithm, Training
-from dqnx.model.model import Policy
+from dqnx.feeds.pair import ActorLearner
+from dqnx.feeds.state import RunState
+from dqnx.learning.learner import LearnerState
 from dqnx.replay.flags import ENDED, EXPLORED
-from dqnx.replay.ring import Transitions
+from dqnx.replay.steps import unpack_steps
 from dqnx.xla.runtime import TINY_PRODUCTS, tuned_jit
 
-# A step's action, reward and flags. Its two frames follow.
-EVENT = struct.Struct("=ifi")
-CLOCK = struct.Struct("=4I")
+_CLOCK = struct.Struct(f"={len(Clock._fields)}I")
 
 
-class Stepper(Core):
+class Stepper:
     """With `overlap`, a chunk is learned on another thread while the next one is collected.
 
     Acting is then always exactly one chunk behind, so timing never changes the result.
     """
 
-    def __init__(self, algorithm: Algorithm, seed: int, start: Policy | None, overlap: bool):
-        super().__init__(algorithm, seed, start)
-        self._act, self._learn = compiled_steps(algorithm, overlap)
+    def __init__(self, state: RunState, overlap: bool):
+        self.state, self._ring = state, state.pair.learner.ring
+        self._act, self._absorb = _compiled(state.pair, overlap)
         self._thread = ThreadPoolExecutor(1, "dqnx-learner") if overlap else None
-        self._learning: Future | None = None
-        self._acting = self.policy
-        quick = HostActor.suits(algorithm)
-        self._host = HostActor(algorithm, self.seed, self.policy) if quick else None
+        self._acting = state.published
+        self._host = None
+        if HostActor.suits(state.pair.actor, self._ring.num_envs):
+            self._host = HostActor(state.pair.actor, state.seed, state.published.policy)
         self._pending = bytearray()
-        self._tiny = 0 < algorithm.dense_products < TINY_PRODUCTS
-        ring = algorithm.ring
-        self._chunk_shape = (ring.chunk, ring.num_envs, -1)
-        self._chunk_steps = ring.chunk * ring.num_envs
+        self._is_tiny = 0 < state.pair.learner.dense_products < TINY_PRODUCTS
+        self._chunk_steps = self._ring.chunk * self._ring.num_envs
 
-    def choose(self, stacks: bytes, draw: int) -> list[list[int]]:
-        """Each env's action index, and its EXPLORED flag. `draw` numbers the random choice."""
+    def choose(self, stacks: bytes, draws: int) -> tuple[list[int], list[int]]:
+        """Each env's action index, and its EXPLORED flag. `draws` numbers the random choice."""
+        state = self.state
         if self._host:
-            epsilon = schedules.epsilon(self.algorithm.settings, self.steps, self.episodes)
-            return self._host.choose(self._acting, stacks, draw, epsilon)
+            return self._host.choose(self._acting.policy, stacks, draws, state.epsilon)
         # One array, since each one costs a few microseconds to pass.
-        packet = CLOCK.pack(self.seed, draw, self.steps, self.episodes) + stacks
-        words = np.frombuffer(packet, self.algorithm.ring.word)
-        choices, self.memory = self._act(self._acting, self.memory, words)
-        return np.asarray(choices).tolist()
+        packet = _CLOCK.pack(state.seed, draws, state.steps, state.episodes) + stacks
+        words = np.frombuffer(packet, self._ring.word)
+        choices, state.memory = self._act(self._acting, state.memory, words)
+        actions, explored = np.asarray(choices).tolist()
+        return actions, explored
 
-    def add(self, frame: bytes, action: int, reward: float, flags: int, next_frame: bytes) -> bytes:
-        """Takes one step of the next env in turn, and gives its packed event."""
-        event = EVENT.pack(action, reward, flags)
-        self._pending += event + frame + next_frame
-        self.steps += 1
-        self.episodes += flags & ENDED > 0
-        if self.steps % self._chunk_steps == 0:
-            self._learn_pending()
-        return event
+    def add(self, packed_step: bytes | bytearray, flags: int) -> None:
+        """Takes one step of the next env in turn."""
+        state = self.state
+        self._pending += packed_step
+        state.steps += 1
+        state.episodes += flags & ENDED > 0
+        if state.steps % self._chunk_steps == 0:
+            self._absorb_pending()
 
-    @property
-    def next_step_learns(self) -> bool:
-        return (self.steps + 1) % self._chunk_steps == 0
-
-    def settle(self) -> None:
-        if self._learning:
-            self.policy, self.training = self._learning.result()
-            self._learning = None
+    def learns_within(self, steps: int) -> bool:
+        return self.state.steps % self._chunk_steps + steps >= self._chunk_steps
 
     def snapshot(self) -> dict[str, Any]:
-        return super().snapshot() | {
+        return {
             "acting": self._acting if self._thread else None,
             "pending": np.array(self._pending, np.uint8),
         }
 
     def restore(self, snapshot: dict[str, Any]) -> None:
-        super().restore(snapshot)
-        self._acting = snapshot["acting"] or self.policy
+        """After the state itself."""
+        self._acting = snapshot["acting"] or self.state.published
         self._pending = bytearray(snapshot["pending"])
 
     def close(self) -> None:
         if self._thread:
             self._thread.shutdown()
 
-    def _blocks_owed(self) -> int:
-        s = self.algorithm.settings
-        return schedules.blocks(s, self.steps) - schedules.blocks(s, self.steps - self._chunk_steps)
-
-    def _learn_pending(self) -> None:
-        rows = np.frombuffer(self._pending, self.algorithm.ring.word).reshape(self._chunk_shape)
+    def _absorb_pending(self) -> None:
+        state, ring = self.state, self._ring
+        rows = np.frombuffer(self._pending, ring.word).reshape(ring.chunk, ring.num_envs, -1)
         self._pending = bytearray()
         if self._thread:
-            self.settle()
-            self._learning = self._thread.submit(self._learn, self.policy, self.training, rows)
+            state.settle()
+            state.learning = self._thread.submit(self._absorb, state.published, state.learner, rows)
         else:
-            blocks = self._blocks_owed() if self._tiny else None
-            self.policy, self.training = self._learn(self.policy, self.training, rows, blocks)
-        self._acting = self.policy
+            updates = self._updates_owed() if self._is_tiny else None
+            learned = self._absorb(state.published, state.learner, rows, updates)
+            state.published, state.learner = learned
+        self._acting = state.published
+
+    def _updates_owed(self) -> int:
+        pace = self.state.pair.learner.pace
+        return self.state.updates - pace.updates_by(self.state.steps - self._chunk_steps)
 
 
 @functools.lru_cache(maxsize=16)
-def compiled_steps(algorithm: Algorithm, overlap: bool) -> tuple[Any, Any]:
-    def act(policy: Policy, memory: Any, packet: Array) -> tuple[Array, Any]:
-        clock, stacks = jnp.split(packet, [CLOCK.size // packet.dtype.itemsize])
-        stacks = stacks.reshape(-1, algorithm.ring.stack, algorithm.ring.words)
-        actions, explored, memory = algorithm.act(policy, memory, stacks, clock.view(jnp.uint32))
+def _compiled(pair: ActorLearner, overlap: bool) -> tuple[Any, Any]:
+    ring = pair.learner.ring
+
+    def act(published: Published, memory: Any, packet: Array) -> tuple[Array, Any]:
+        clock, stacks = jnp.split(packet, [_CLOCK.size // packet.dtype.itemsize])
+        stacks = stacks.reshape(-1, ring.stack, ring.words)
+        acted = pair.actor.act(published, memory, stacks, Clock(*clock.view(jnp.uint32)))
+        actions, explored, memory = acted
         return jnp.stack([actions, explored * EXPLORED]), memory
 
-    def learn(
-        policy: Policy, training: Training, rows: Array, blocks: int | None = None
-    ) -> tuple[Policy, Training]:
-        event, frames = jnp.split(rows, [EVENT.size // rows.dtype.itemsize], axis=-1)
-        action, reward, flags = jnp.unstack(event.view(jnp.int32), axis=-1)
-        frame, next_frame = jnp.split(frames, 2, axis=-1)
-        steps = Transitions(frame, action, reward.view(jnp.float32), flags, next_frame)
-        return algorithm.learn(policy, training, steps, blocks)
+    def absorb(
+        published: Published, state: LearnerState, rows: Array, updates: int | None = None
+    ) -> tuple[Published, LearnerState]:
+        return pair.absorb(published, state, unpack_steps(rows), updates)
 
     if overlap:  # The old policy is still acting, and the envs need the other core.
-        return tuned_jit(act), tuned_jit(learn, donate_argnums=1)
-    products = algorithm.dense_products
-    return tuned_jit(act), tuned_jit(learn, products, static_argnums=3, donate_argnums=(0, 1))
+        return tuned_jit(act), tuned_jit(absorb, donate_argnums=1)
+    products = pair.learner.dense_products
+    return tuned_jit(act), tuned_jit(absorb, products, static_argnums=3, donate_argnums=(0, 1))

@@ -1,1 +1,1 @@
-"""Networks, heads, target rules, exploration and the update: pure functions, no env, no I/O."""
+"""The learner and its parts: pure functions, with no env and no files."""

@@ -1,23 +1,59 @@
-"""Moves the images of an update by a few pixels (after DrQ).
+"""Changes the pictures that an update learns from.
 
 A network that sees each frame several times otherwise learns the luck of single steps by heart.
 """
+
+import dataclasses
+from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Shaped
 
 from dqnx.model.scaling import Moments
+from dqnx.settings.schedule import Ramp
 from dqnx.xla.fusion import computed_once
 
 Stacked = Shaped[Array, "batch frames height width channels"]
 Shift = Float[Array, " 2"]  # down and right, as shares of the longest shift: from −1 to 1
 
 
-def draw_shifts(key: Array, updates: int, share: Array) -> Float[Array, "updates 2"]:
-    """One shift for each update. All but `share` of them are 0."""
-    drawn = jax.random.uniform(key, (updates, 3))
-    return jnp.where(drawn[:, :1] < share, 2 * drawn[:, 1:] - 1, 0)
+class Augmentation(Protocol):
+    def draw(self, key: Array, updates: int, step: Array) -> Any:
+        """Arrays with a row for each update."""
+
+    def apply(
+        self, drawn: Any, stack: Stacked, moments: Moments | None
+    ) -> tuple[Stacked, Moments | None]:
+        """`drawn` is one such row."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Unchanged:
+    def draw(self, key: Array, updates: int, step: Array) -> None:
+        return None
+
+    def apply(
+        self, drawn: None, stack: Stacked, moments: Moments | None
+    ) -> tuple[Stacked, Moments | None]:
+        return stack, moments
+
+
+@dataclasses.dataclass(frozen=True)
+class Shifts:
+    """Moves the pictures of `share` of the updates by a few pixels (after DrQ)."""
+
+    max_shift: float
+    share: Ramp
+
+    def draw(self, key: Array, updates: int, step: Array) -> Float[Array, "updates 2"]:
+        drawn = jax.random.uniform(key, (updates, 3))
+        return jnp.where(drawn[:, :1] < self.share.at(step), 2 * drawn[:, 1:] - 1, 0)
+
+    def apply(
+        self, drawn: Shift, stack: Stacked, moments: Moments | None
+    ) -> tuple[Stacked, Moments | None]:
+        return shifted(stack, moments, self.max_shift, drawn)
 
 
 def shifted(

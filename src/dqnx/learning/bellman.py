@@ -2,8 +2,8 @@
 
     target = reward + bonus + discount · Σ weight(a′) · Q_target(s′, a′)
 
-A target rule gives the weights and the bonus for one transition. A head (`heads.py`) applies
-`backup` to its own form of the value, and `update.py` descends on the difference.
+A target rule gives the weights and the bonus for one transition. A head (`model/heads.py`) applies
+`backup` to its own form of the value, and `learner.py` descends on the difference.
 """
 
 import dataclasses
@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
+from dqnx.model.backup import backup
 from dqnx.xla.fusion import on_cpu
 
 
@@ -33,16 +34,6 @@ class Lookahead(NamedTuple):
 
 # Gives weights over the next actions, or those and a bonus.
 TargetRule = Callable[[Lookahead], Array | tuple[Array, Array]]
-
-
-def backup(reward: ArrayLike, discount: ArrayLike, next_value: ArrayLike) -> Array:
-    """The target is a label: no gradient flows through it."""
-    return jax.lax.stop_gradient(jnp.asarray(reward) + jnp.asarray(discount) * next_value)
-
-
-def td_error(target: ArrayLike, q: ArrayLike) -> Array:
-    """δ: how far the prediction is below its target."""
-    return jnp.asarray(target) - jnp.asarray(q)
 
 
 def greedy(q: Float[Array, "*batch actions"]) -> Float[Array, "*batch actions"]:

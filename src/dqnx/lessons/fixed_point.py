@@ -7,9 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from dqnx.learning.bellman import td_error, td_target
+from dqnx.learning.bellman import td_target
 from dqnx.lessons.common import GAMMA
 from dqnx.lessons.result import Result, Table
+from dqnx.model.backup import td_error
 from dqnx.reports.curves import new_plot
 
 EXACT = 1 / (1 - GAMMA)

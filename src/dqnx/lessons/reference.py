@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from dqnx.errors import InputError
-from dqnx.learning.bellman import td_error, td_target
+from dqnx.learning.bellman import td_target
+from dqnx.model.backup import td_error
 
 MAX_SWEEPS = 100_000
 

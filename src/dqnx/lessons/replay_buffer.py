@@ -10,12 +10,16 @@ from dqnx.lessons import common
 from dqnx.lessons.common import GAMMA, OVER_SEEDS, SEEDS
 from dqnx.lessons.result import Result, Spread, Table
 from dqnx.replay.flags import FIRST, ending
-from dqnx.replay.ring import Replay, Ring, Transitions
+from dqnx.replay.readers import NStep
+from dqnx.replay.ring import Replay, Ring
 from dqnx.replay.samplers import Uniform
+from dqnx.replay.steps import Steps
 from dqnx.reports.curves import new_plot
+from dqnx.settings.schedule import Ramp
 
 EPISODES, LONGEST, GO_RIGHT, BATCH, BATCHES = 6, 10, 0.7, 8, 2000
 RING = Ring(size=100, num_envs=1, chunk=1, stack=1, words=1, word=np.dtype(np.uint32))
+_ONE_STEP = NStep(GAMMA, Ramp(1, 1))
 _store = jax.jit(RING.store)
 
 
@@ -29,7 +33,7 @@ def fill(seed: int) -> Replay:
             flags = ending(terminated, False) | FIRST * (step == 0)
             frame, next_frame = np.array([state, following], RING.word).reshape(2, 1, 1, 1)
             rest = (np.array([[value]]) for value in (action, reward, flags))
-            replay, state = _store(replay, Transitions(frame, *rest, next_frame)), following  # type: ignore[call-arg,arg-type]
+            replay, state = _store(replay, Steps(frame, *rest, next_frame)), following  # type: ignore[call-arg,arg-type]
             if terminated:
                 break
     return replay
@@ -40,10 +44,10 @@ def run() -> Result:
     for seed in reversed(SEEDS):
         replay = fill(seed)
         held = int(replay.step_count)
-        read = jax.tree.map(np.asarray, RING.read(replay, np.arange(RING.size), GAMMA, 1))  # type: ignore[arg-type]
+        read = jax.tree.map(np.asarray, _ONE_STEP.read(RING, replay, np.arange(RING.size), 0))  # type: ignore[arg-type]
         states, at_goal = read.stack[:held, 0, 0].astype(int), read.reward[:held] == GOAL_REWARD
         key = jax.random.key(seed)
-        drawn = np.asarray(Uniform().draw(None, replay, key, (BATCHES, BATCH), key)[0])
+        drawn = np.asarray(Uniform().draw(None, replay, key, (BATCHES, BATCH), 0)[0])
         uses = np.bincount(drawn.ravel(), minlength=held) / BATCHES
         measured.append(
             {

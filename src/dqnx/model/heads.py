@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float
 
-from dqnx.learning.bellman import backup, td_error
+from dqnx.model.backup import backup, td_error
 from dqnx.model.scaling import Scaling, support_of, unit_of
-from dqnx.settings import Settings
+from dqnx.settings.architecture import Architecture
 
 Outputs = Float[Array, "*batch outputs"]
 PerStep = Float[Array, " batch"]
@@ -21,6 +21,12 @@ class Head(abc.ABC):
     """Unless a head says otherwise, its outputs are equally likely returns, in value units."""
 
     outputs: int  # of the network, for each action
+    learns_in_units = True  # Its outputs scale with the value unit.
+
+    @property
+    def follows_returns(self) -> bool:
+        """Whether it needs the range of the discounted sums seen."""
+        return False
 
     def fractions(self, key: Array | None = None) -> Array | None:
         """The quantile levels that the outputs stand for."""
@@ -122,6 +128,11 @@ class Categorical(Head):
 
     outputs: int
     bounds: tuple[float, float] | None
+    learns_in_units = False
+
+    @property
+    def follows_returns(self) -> bool:
+        return self.bounds is None
 
     def atoms(self, scaling: Scaling) -> Float[Array, " outputs"]:
         low, high = self.bounds or support_of(scaling.returns)  # type: ignore[arg-type]
@@ -171,7 +182,7 @@ def _mixed(
     return (weights[..., None] * outputs).sum(1)
 
 
-def head_of(s: Settings) -> Head:
+def head_of(s: Architecture) -> Head:
     if s.head == "scalar":
         return Scalar(huber=s.loss == "huber")
     if s.head == "categorical":

@@ -1,7 +1,7 @@
 """The Q-network: a torso that gives features, and an output layer with a row for each action."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, final
 
 import equinox as eqx
@@ -21,7 +21,7 @@ from dqnx.model.layers import (
     RMSNorm,
     draw_weights,
 )
-from dqnx.settings import Settings
+from dqnx.settings.architecture import Architecture
 from dqnx.xla.convolution import output_side
 
 # By name: "vector" [features], and "image0", "image1", ... [height, width, channels].
@@ -30,6 +30,7 @@ Shapes = dict[str, tuple[int, ...]]
 # Takes the input's shape and a key, and gives a module from one input to its features.
 TorsoMaker = Callable[[Any, Array], Any]
 
+VECTOR = "vector"
 COSINES = 64
 
 
@@ -40,24 +41,14 @@ class Torso(eqx.Module):
     branches: dict[str, tuple[Layer, ...]]
     layers: tuple[Layer, ...]
 
-    def __init__(self, shapes: Shapes, pictures: tuple[str, ...], s: Settings, key: Array):
+    def __init__(self, shapes: Shapes, pictures: tuple[str, ...], s: Architecture, key: Array):
         keys = (jax.random.fold_in(key, index) for index in range(1 << 16))
         self.branches, width = {}, 0
         for name, shape in shapes.items():
-            branch: list[Layer] = []
-            if name != "vector":
-                still_weight = s.still_weight if name in pictures else 1.0
-                pooled = s.pool_lines and name in pictures
-                for channels, side, stride in fit_convolutions(s.conv_arch, min(shape[:2])):
-                    kernel = (side, side, shape[2], channels)
-                    init_range = s.init_range or s.conv_init * math.prod(kernel[:-1]) ** -0.5
-                    weights = draw_weights(kernel, init_range, next(keys))
-                    frames = 1 if branch else s.frame_stack
-                    branch += Conv(*weights, stride, frames, still_weight), ReLU()
-                    shape = (*(output_side(n, side, stride) for n in shape[:2]), channels)
-                branch.append(LineMaxima() if pooled else Flatten())
-                shape = (shape[0] + shape[1], shape[2]) if pooled else shape
-            self.branches[name] = tuple(branch)
+            branch: tuple[Layer, ...] = ()
+            if name != VECTOR:
+                branch, shape = _convolutions(shape, name in pictures, s, keys)
+            self.branches[name] = branch
             width += math.prod(shape)
         layers: list[Layer] = []
         for units in s.net_arch:
@@ -65,6 +56,10 @@ class Torso(eqx.Module):
             layers += [RMSNorm(), LeakyReLU()] if s.normalize else [ReLU()]
             width = units
         self.layers = tuple(layers)
+
+    @property
+    def all_layers(self) -> tuple[Any, ...]:
+        return (*(layer for branch in self.branches.values() for layer in branch), *self.layers)
 
     def __call__(self, inputs: Inputs, key: Array | None = None) -> Float[Array, "batch features"]:
         branches = [_apply(self.branches[name], inputs[name], None) for name in sorted(inputs)]
@@ -76,6 +71,10 @@ class UserTorso(eqx.Module):
     """A user's module, which takes one input: a bare array if there is only one."""
 
     module: Any
+
+    @property
+    def all_layers(self) -> tuple[Any, ...]:
+        return (self,)
 
     def __call__(self, inputs: Inputs, key: Array | None = None) -> Float[Array, "batch features"]:
         features = jax.vmap(self.module)(_bare(inputs))
@@ -96,7 +95,7 @@ class QNetwork(eqx.Module):
         pictures: tuple[str, ...],
         actions: int,
         per_action: int,
-        s: Settings,
+        s: Architecture,
         make_torso: TorsoMaker | None,
         key: Array,
     ):
@@ -150,6 +149,24 @@ class QNetwork(eqx.Module):
         return eqx.tree_at(lambda net: (net.output.weight, net.output.bias), self, scaled)
 
 
+def _convolutions(
+    shape: tuple[int, ...], is_picture: bool, s: Architecture, keys: Iterator[Array]
+) -> tuple[tuple[Layer, ...], tuple[int, ...]]:
+    """The layers for one image, and the shape of what they leave."""
+    layers: list[Layer] = []
+    for channels, side, stride in fit_convolutions(s.conv_arch, min(shape[:2])):
+        kernel = (side, side, shape[2], channels)
+        init_range = s.init_range or s.conv_init * math.prod(kernel[:-1]) ** -0.5
+        weights = draw_weights(kernel, init_range, next(keys))
+        sees_frames = is_picture and not layers
+        frames, still_weight = (s.frame_stack, s.still_weight) if sees_frames else (1, 1.0)
+        layers += Conv(*weights, stride, frames, still_weight), ReLU()
+        shape = (*(output_side(length, side, stride) for length in shape[:2]), channels)
+    if s.pool_lines and is_picture:
+        return (*layers, LineMaxima()), (shape[0] + shape[1], shape[2])
+    return (*layers, Flatten()), shape
+
+
 def fit_convolutions(
     layers: tuple[tuple[int, int, int], ...], side: int
 ) -> tuple[tuple[int, int, int], ...]:
@@ -169,10 +186,11 @@ def fit_convolutions(
 
 def tile_side(layers: tuple[tuple[int, int, int], ...], shape: tuple[int, ...]) -> int:
     """The first convolution's side if it cuts the image into whole tiles, or else 1."""
-    for _, side, stride in fit_convolutions(layers, min(shape[:2]))[:1]:
-        if side == stride and shape[0] % side == shape[1] % side == 0:
-            return side
-    return 1
+    fitted = fit_convolutions(layers, min(shape[:2]))
+    if not fitted:
+        return 1
+    _, side, stride = fitted[0]
+    return side if side == stride and shape[0] % side == shape[1] % side == 0 else 1
 
 
 def _apply(layers: tuple[Layer, ...], x: Array, key: Array | None) -> Array:

@@ -1,60 +1,59 @@
-"""An agent as an ONNX model: raw observations in, Q-values and the greedy action out."""
+"""A model in ONNX: raw observations in, Q-values and the greedy action out.
+
+The tables here list what it supports, and a test fails while one lacks something.
+"""
 
 import math
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
-from dqnx.agent import Agent, as_agent
 from dqnx.errors import InputError
-from dqnx.model import layers, scaling
-from dqnx.model.heads import Categorical
-from dqnx.model.network import Torso
+from dqnx.model import encoders, heads, layers, scaling
+from dqnx.model.model import Model, Policy
+from dqnx.model.network import VECTOR, QNetwork
 from dqnx.model.onnx_graph import Graph
-from dqnx.model.symbols import one_hot_of, planes_of
+from dqnx.model.symbols import planes_of
 from dqnx.spaces import Part
-from dqnx.spaces.layout import Field
-from dqnx.storage.files import output_path, write_atomic
 from dqnx.xla.convolution import far_padding
 
 Shape = tuple[int, ...]
 
 
-def export(agent: Agent | str | Path, file: str | Path) -> Path:
-    """Writes the model. Its inputs are `observation` (or one for each key) and an optional `mask`;
-    its outputs are `q_values` and `action`."""
-    path = output_path(file, ".onnx")
-    agent = as_agent(agent)
-    torso, layout, g = agent.network.torso, agent.model.layout, Graph()
-    actions = layout.actions
-    if not isinstance(torso, Torso):
+def to_onnx(model: Model, policy: Policy) -> bytes:
+    network: Any = model.network(policy.weights)
+    if not all(type(layer) in EMITTERS for layer in network.torso.all_layers):
         raise InputError("Only the built-in networks can be exported, and this agent has its own.")
-    inputs = _inputs(g, agent)
+    g, actions = Graph(), model.layout.actions
+    inputs = _inputs(g, model, policy.scaling)
     branches = [
-        _layers(g, torso.branches[name], inputs[name], agent.model.shapes[name])
+        _layers(g, network.torso.branches[name], inputs[name], model.shapes[name])
         for name in sorted(inputs)
     ]
-    features = _layers(g, torso.layers, g.op("Concat", *branches, axis=1), None)
-    q = _head(g, agent, features)
+    features = _layers(g, network.torso.layers, g.op("Concat", *branches, axis=1), None)
+    outputs = _outputs(g, network, model.head, features)
+    q = _masked(g, model, MEANS[type(model.head)](g, model.head, outputs, policy.scaling))
+    best = g.op("ArgMax", q, axis=1, keepdims=0)
+    action = g.op("Gather", actions.table.astype(np.int64), best)
+    g.output("q_values", q, np.float32, (actions.count,))
+    g.output("action", action, np.int64, actions.shape)
+    return g.to_bytes()
+
+
+def _masked(g: Graph, model: Model, q: str) -> str:
+    layout, count = model.layout, model.layout.actions.count
     taken = {_input_name(part) for part in layout.parts}
     name = "mask" if "mask" not in taken else "allowed_actions"
     # As in `act`, an agent trained with masks does not go without one.
     needed = layout.masked and not layout.holds_mask
-    default = None if needed else np.ones((1, actions.count), bool)
-    q = g.op("Where", g.input(name, bool, (actions.count,), default), q, -math.inf)
+    default = None if needed else np.ones((1, count), bool)
+    q = g.op("Where", g.input(name, bool, (count,), default), q, -math.inf)
     for part in layout.parts:
         if part.is_mask:
-            q = g.op("Where", _own_mask(g, agent, part), q, -math.inf)
-    best = g.op("ArgMax", q, axis=1, keepdims=0)
-    g.output("q_values", q, np.float32, (actions.count,))
-    g.output(
-        "action", g.op("Gather", actions.table.astype(np.int64), best), np.int64, actions.shape
-    )
-    write_atomic(path, g.to_bytes())
-    return path
+            q = g.op("Where", _own_mask(g, model, part), q, -math.inf)
+    return q
 
 
 # Each emitter gets the layer's input and its shape. Images are channels first in the graph.
@@ -96,8 +95,7 @@ def _layers(g: Graph, chain: Any, x: str, shape: Shape | None) -> str:
     return x
 
 
-def _head(g: Graph, agent: Agent, features: str) -> str:
-    network, head, scale = agent.network, agent.model.head, agent.policy.scaling
+def _outputs(g: Graph, network: QNetwork, head: Any, features: str) -> str:
     rows = network.actions + network.dueling
     if network.embedding is None:
         x = g.reshape(_dense(g, network.output, features, None), rows, head.outputs)
@@ -109,10 +107,23 @@ def _head(g: Graph, agent: Agent, features: str) -> str:
         value, advantages = g.slice(x, 1, 0, 1), g.slice(x, 1, 1, rows)
         centred = g.op("Sub", advantages, g.op("ReduceMean", advantages, axes=[1]))
         x = g.op("Add", value, centred)
-    if isinstance(head, Categorical):
-        return g.op("MatMul", g.op("Softmax", x, axis=2), np.asarray(head.atoms(scale)))
-    mean = g.op("ReduceMean", x, axes=[2], keepdims=0)
+    return x
+
+
+def _mean_of_returns(g: Graph, head: heads.Head, outputs: str, scale: scaling.Scaling) -> str:
+    mean = g.op("ReduceMean", outputs, axes=[2], keepdims=0)
     return mean if scale.unit is None else g.op("Mul", mean, float(scale.unit))
+
+
+def _mean_of_atoms(g: Graph, head: heads.Categorical, logits: str, scale: scaling.Scaling) -> str:
+    return g.op("MatMul", g.op("Softmax", logits, axis=2), np.asarray(head.atoms(scale)))
+
+
+MEANS: dict[type, Callable[[Graph, Any, str, scaling.Scaling], str]] = {
+    heads.Scalar: _mean_of_returns,
+    heads.Quantile: _mean_of_returns,
+    heads.Categorical: _mean_of_atoms,
+}
 
 
 def _input_name(part: Part) -> str:
@@ -122,63 +133,62 @@ def _input_name(part: Part) -> str:
     return ".".join(["observation", *map(str, part.path)])
 
 
-def _inputs(g: Graph, agent: Agent) -> dict[str, str]:
+def _inputs(g: Graph, model: Model, scale: scaling.Scaling) -> dict[str, str]:
     """What `Layout.encode` and `Model.inputs` do."""
-    layout, stack, inputs, vector = agent.model.layout, agent.settings.frame_stack, {}, []
-    for field in layout.fields:
-        if field.name == "mask":
-            continue
-        lead = (stack,) * (stack > 1)
-        raw = [g.input(_input_name(part), part.dtype, lead + part.shape) for part in field.parts]
-        moments = agent.policy.scaling.inputs.get(field.name)
-        if field.parts[0].spatial:
-            inputs[field.name] = _image(g, agent, field, g.cast(raw[0], np.float32), moments)
-        elif field.name == "symbols":
-            vector.append(_one_hot(g, agent, _joined(g, agent, field, raw, np.int64)))
+    lead = (model.frame_stack,) if model.frame_stack > 1 else ()
+    inputs, vector = {}, []
+    for encoder in model.encoders:
+        parts = encoder.field.parts
+        raw = [g.input(_input_name(part), part.dtype, lead + part.shape) for part in parts]
+        encoded = ENCODERS[type(encoder)](g, model, encoder, raw, scale)
+        if encoder.feeds == VECTOR:
+            vector.append(encoded)
         else:
-            x = _numbers(g, agent, field, raw)
-            vector.append(_standardize(g, x, moments, moments.mean) if moments else x)
+            inputs[encoder.feeds] = encoded
     if vector:
-        inputs["vector"] = g.op("Flatten", g.op("Concat", *vector, axis=2))
+        inputs[VECTOR] = g.op("Flatten", g.op("Concat", *vector, axis=2))
     return inputs
 
 
-def _joined(g: Graph, agent: Agent, field: Field, values: list[str], dtype: Any) -> str:
+def _joined(g: Graph, model: Model, parts: tuple[Part, ...], values: list[str], dtype: Any) -> str:
     """[batch, stack, size]"""
     flat = [
-        g.reshape(g.cast(x, dtype), agent.settings.frame_stack, part.size)
-        for x, part in zip(values, field.parts, strict=True)
+        g.reshape(g.cast(x, dtype), model.frame_stack, part.size)
+        for x, part in zip(values, parts, strict=True)
     ]
     return g.op("Concat", *flat, axis=2)
 
 
-def _numbers(g: Graph, agent: Agent, field: Field, raw: list[str]) -> str:
-    """The origin is taken off in 64 bits."""
-    origin = agent.policy.scaling.origin
-    if origin is not None:
-        ends = np.cumsum([part.size for part in field.parts])[:-1]
-        for index, terms in enumerate(np.split(np.asarray(origin), ends)):
-            part = field.parts[index]
-            wide = np.int64 if np.dtype(part.dtype).kind in "iu" else np.float64
-            own = g.constant(terms.astype(wide).sum(-1).reshape(part.shape))
-            raw[index] = g.op("Sub", g.cast(raw[index], wide), own)
-    return _joined(g, agent, field, raw, np.float32)
+def _numbers(
+    g: Graph, model: Model, encoder: encoders.Numbers, raw: list[str], scale: scaling.Scaling
+) -> str:
+    parts, moments = encoder.field.parts, scale.inputs.get(encoder.field.name)
+    if scale.origin is not None:  # It is taken off in 64 bits.
+        ends = np.cumsum([part.size for part in parts])[:-1]
+        for index, terms in enumerate(np.split(np.asarray(scale.origin), ends)):
+            wide = np.int64 if np.dtype(parts[index].dtype).kind in "iu" else np.float64
+            origin = g.constant(terms.astype(wide).sum(-1).reshape(parts[index].shape))
+            raw[index] = g.op("Sub", g.cast(raw[index], wide), origin)
+    x = _joined(g, model, parts, raw, np.float32)
+    return x if moments is None else _standardize(g, x, moments, moments.mean)
 
 
-def _one_hot(g: Graph, agent: Agent, symbols: str) -> str:
-    table = one_hot_of(agent.model.layout)
+def _symbols(
+    g: Graph, model: Model, encoder: encoders.Symbols, raw: list[str], scale: scaling.Scaling
+) -> str:
+    table, symbols = encoder.one_hot, _joined(g, model, encoder.field.parts, raw, np.int64)
     x = g.op("Gather", symbols, table.owner.astype(np.int64), axis=2)
     if table.modulus is not None:
         x = g.op("Mod", x, table.modulus.astype(np.int64))
     return g.cast(g.op("Equal", x, table.value.astype(np.int64)), np.float32)
 
 
-def _own_mask(g: Graph, agent: Agent, part: Part) -> str:
+def _own_mask(g: Graph, model: Model, part: Part) -> str:
     """An action is allowed if the newest frame forbids none of the entries that it needs."""
-    stack = agent.settings.frame_stack
+    stack = model.frame_stack
     frames = g.reshape(g.cast(_input_name(part), np.float32), stack, part.size)
     newest = g.reshape(g.slice(frames, 1, stack - 1, stack), part.size)
-    entries = agent.model.layout.actions.mask_entries(part.size)
+    entries = model.layout.actions.mask_entries(part.size)
     needed = g.op("Gather", g.op("Abs", newest), entries, axis=1)
     return g.op("Greater", g.op("ReduceMin", needed, axes=[2], keepdims=0), 0.0)
 
@@ -191,14 +201,17 @@ def _planes(g: Graph, x: str, board: Part, channels: int) -> str:
     return g.reshape(g.op("Relu", g.op("Min", rise, fall)), channels * board.planes, *board.sides)
 
 
-def _image(g: Graph, agent: Agent, field: Field, x: str, moments: scaling.Moments | None) -> str:
-    part, stack = field.parts[0], agent.settings.frame_stack
-    before, after = (
-        math.prod(s) for s in np.split(part.shape, [part.height_axis, part.height_axis + 2])[::2]
-    )
+def _image(
+    g: Graph, model: Model, encoder: encoders.Image, raw: list[str], scale: scaling.Scaling
+) -> str:
+    part, field, stack = encoder.part, encoder.field, model.frame_stack
+    x, moments = g.cast(raw[0], np.float32), scale.inputs.get(field.name)
+    # The channels that come before the two sides, and after them.
+    before = math.prod(part.shape[: part.height_axis])
+    after = math.prod(part.shape[part.height_axis + 2 :])
     x = g.reshape(x, stack * before, *part.sides, after)
     x = g.reshape(g.op("Transpose", x, perm=[0, 1, 4, 2, 3]), stack * before * after, *part.sides)
-    if (shrink := agent.model.layout.shrink(part)) > 1:
+    if (shrink := model.layout.shrink(part)) > 1:
         window = {"kernel_shape": [shrink] * 2, "strides": [shrink] * 2, "count_include_pad": 1}
         x = g.op("AveragePool", x, pads=[0, 0, *(-side % shrink for side in part.sides)], **window)
         if field.dtype == np.uint8:
@@ -207,10 +220,17 @@ def _image(g: Graph, agent: Agent, field: Field, x: str, moments: scaling.Moment
     if part.planes > 1:
         x = _planes(g, x, part, stack * before * after)
     if moments is None:
-        return x if part.planes > 1 else g.op("Div", x, part.peak)
+        return g.op("Div", x, encoder.peak)
     return _standardize(
         g, x, moments, np.tile(np.moveaxis(np.asarray(moments.mean), -1, 0), (stack, 1, 1))
     )
+
+
+ENCODERS: dict[type, Callable[[Graph, Model, Any, list[str], scaling.Scaling], str]] = {
+    encoders.Numbers: _numbers,
+    encoders.Symbols: _symbols,
+    encoders.Image: _image,
+}
 
 
 def _standardize(g: Graph, x: str, moments: scaling.Moments, mean: Any) -> str:

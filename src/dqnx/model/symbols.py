@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dqnx.spaces import Layout, Part
+from dqnx.spaces import Part
 from dqnx.spaces.reading import MOST_ONE_HOT
 
 # No two values under their product, which is over 2³¹, share all four remainders.
@@ -25,10 +25,10 @@ class OneHot(NamedTuple):
         return (looked_at == self.value).astype(np.float32)
 
 
-def one_hot_of(layout: Layout) -> OneHot:
+def one_hot_of(parts: tuple[Part, ...]) -> OneHot:
     entries = [
         (start, PRIMES if part.by_remainders and size > MOST_ONE_HOT else (size,))
-        for part in layout.parts
+        for part in parts
         for start, size in zip(part.starts, part.sizes, strict=True)
     ]
     columns = [
@@ -37,7 +37,7 @@ def one_hot_of(layout: Layout) -> OneHot:
         for size in sizes
     ]
     owner, value, modulus = np.concatenate(columns, axis=1).astype(np.int32)
-    if any(part.by_remainders for part in layout.parts):
+    if any(part.by_remainders for part in parts):
         return OneHot(owner, value % modulus, modulus)
     return OneHot(owner, value, None)
 

@@ -1,1 +1,1 @@
-"""Replay: one ring of steps, and the samplers that pick from it."""
+"""Replay: the record of steps, the ring that holds them, and its samplers and readers."""

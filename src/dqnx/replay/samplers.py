@@ -1,7 +1,7 @@
 """Which stored steps to learn from, and with what weight. Both draw with replacement."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -9,11 +9,28 @@ from jaxtyping import Array, Float, Int
 
 from dqnx.replay import sum_tree
 from dqnx.replay.ring import Replay, Ring
+from dqnx.settings.schedule import Ramp
 from dqnx.xla.fusion import computed_once
 
 Drawn = tuple[Int[Array, "update batch"], Float[Array, "update batch"] | None]
 
 
+class Sampler(Protocol):
+    def empty(self) -> Any:
+        """Its state."""
+
+    def admit(self, state: Any, replay: Replay, was_oldest: Array) -> Any:
+        """Follows a call of `Ring.store`."""
+
+    def draw(
+        self, state: Any, replay: Replay, key: Array, shape: tuple[int, int], step: Any
+    ) -> Drawn:
+        """The steps' numbers, and their weights. `step` is the time on the schedules' clock."""
+
+    def revise(self, state: Any, steps: Array, errors: Array) -> Any: ...
+
+
+@dataclasses.dataclass(frozen=True)
 class Uniform:
     def empty(self) -> None:
         return None
@@ -22,7 +39,7 @@ class Uniform:
         return None
 
     def draw(
-        self, state: None, replay: Replay, key: Array, shape: tuple[int, int], beta: Array
+        self, state: None, replay: Replay, key: Array, shape: tuple[int, int], step: Any
     ) -> Drawn:
         held = (replay.step_count - replay.oldest).astype(jnp.uint32)
         return replay.oldest + (jax.random.bits(key, shape) % held).astype(jnp.int32), None
@@ -42,6 +59,7 @@ class Prioritized:
 
     ring: Ring
     alpha: float
+    beta: Ramp
     floor = 1e-4  # keeps a step with no error drawable
 
     def empty(self) -> Priorities:
@@ -53,21 +71,22 @@ class Prioritized:
         steps = replay.step_count - 1 - jnp.arange(arrived)
         values = jnp.full(arrived, state.highest)
         if ring.drops_early:
-            lost = was_oldest + jnp.arange(ring.sweep + arrived)
+            lost = was_oldest + jnp.arange(ring.most_displaced + arrived)
             # Where fewer were lost, the spare entries name a new step, whose value wins.
             steps = jnp.concatenate([steps, jnp.where(lost < replay.oldest, lost, steps[0])])
             values = jnp.pad(values, (0, len(lost)))
         return state._replace(tree=sum_tree.update(state.tree, steps % ring.size, values))
 
     def draw(
-        self, state: Priorities, replay: Replay, key: Array, shape: tuple[int, int], beta: Array
+        self, state: Priorities, replay: Replay, key: Array, shape: tuple[int, int], step: Any
     ) -> Drawn:
         shares = (jnp.arange(shape[1]) + jax.random.uniform(key, shape)) / shape[1]
         # Fused into the writing of new priorities, this reading would make XLA copy the tree.
         slots, priorities = computed_once(sum_tree.find, state.tree, shares.ravel())
         priorities = priorities.reshape(shape)
         steps = replay.oldest + (slots - replay.oldest) % self.ring.size
-        return steps.reshape(shape), (priorities.min(-1, keepdims=True) / priorities) ** beta
+        weights = (priorities.min(-1, keepdims=True) / priorities) ** self.beta.at(step)
+        return steps.reshape(shape), weights
 
     def revise(self, state: Priorities, steps: Array, errors: Array) -> Priorities:
         values = (errors.ravel() + self.floor) ** self.alpha

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from dqnx.colors import COLORS
 from dqnx.storage.metrics import Columns
-
-COLORS = ("#2a6fbb", "#d9622b", "#2e9160", "#9456b8", "#b8860b", "#c23b6e", "#178f9c", "#6b6b6b")
 
 
 @dataclasses.dataclass(frozen=True)

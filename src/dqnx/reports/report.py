@@ -12,14 +12,16 @@ from typing import Any
 import jinja2
 import numpy as np
 
+from dqnx.colors import COLORS
 from dqnx.errors import InputError
 from dqnx.reports import chart
-from dqnx.reports.curves import COLORS, PANELS
+from dqnx.reports.curves import PANELS
 from dqnx.reports.diagnosis import Log, diagnose
 from dqnx.reports.statistics import interquartile_mean
 from dqnx.storage import metrics
 from dqnx.storage.files import output_path, write_atomic
 from dqnx.storage.folder import Manifest, RunFolder
+from dqnx.usercode import OwnParts
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,7 +34,7 @@ class LoggedRun:
     def settings(self) -> dict[str, Any]:
         """All that tells runs apart, but the seed."""
         values = self.manifest.settings.as_dict() | {"eval_env": self.manifest.eval_env}
-        own = {name: self.manifest.needs.get(name) for name in ("network", "target", "exploration")}
+        own = {name: self.manifest.needs.get(name) for name in OwnParts._fields}
         return {name: value for name, value in (values | own).items() if name != "seed"}
 
 

@@ -51,7 +51,7 @@ class Display:
             self._exploring = f"{row['exploring_return']:.4g}"
         status = f"step {row['step']:>9,}  ε {row['epsilon']:.2f}  exploring {self._exploring:>7}"
         if "eval_return" in row:
-            greedy = f"greedy {row['eval_return']:>7.4g}{'  best' * new_best}"
+            greedy = f"greedy {row['eval_return']:>7.4g}" + ("  best" if new_best else "")
             self.say(f"{row['seconds']:6.1f} s  {status}  {greedy}")
         elif not self._bar and time.monotonic() - self._said_at > QUIET_SECONDS:
             self.say(f"{row['seconds']:6.1f} s  {status}")

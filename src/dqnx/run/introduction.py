@@ -1,6 +1,7 @@
 """A run's first lines: what was decided for the user."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 from dqnx.run.plan import Plan
 from dqnx.spaces import kind_of
@@ -9,9 +10,11 @@ _KINDS = {"vector": "vectors", "grid": "grids", "pixels": "pixels"}
 MOST_PARTS = 24
 
 
-def introduce(plan: Plan, preset: str | None) -> Iterator[str]:
-    """`preset` is None for a run that goes on."""
+def introduce(plan: Plan, folder: Path | None) -> Iterator[str]:
     s, source, parts = plan.settings, plan.source, plan.layout.parts
+    verb, preset = "Training" if plan.preset else "Resuming", plan.preset
+    length = f"{s.steps:,} steps" if s.steps else f"{s.episodes:,} episodes"
+    yield f"{verb} {source.name} for {length}" + (f" in {folder}." if folder else ".")
     for part in parts[:MOST_PARTS]:
         yield f"Reading {part.name} as {part.describe()}."
     if len(parts) > MOST_PARTS:
@@ -31,3 +34,4 @@ def introduce(plan: Plan, preset: str | None) -> Iterator[str]:
     elif source.habits.own_order and s.num_envs == 1:
         reason = ", since it ignores its seed and each copy would play the same episodes"
     yield f"{settings}, on {copies} of the env{reason}."
+    yield from plan.side_effects

@@ -50,8 +50,8 @@ class Recorder:
     def add(self, row: Row) -> None:
         self.rows.append(row)
         self._write_log(row)
-        for name, value in row.items() if self._board else ():
-            if name != "step" and math.isfinite(value):
+        for name, value in row.items():
+            if self._board and name != "step" and math.isfinite(value):
                 self._board.add_scalar(name, value, int(row["step"]))
 
     def keep_leader(self, agent: Agent) -> None:

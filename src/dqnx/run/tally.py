@@ -3,15 +3,15 @@
 import numpy as np
 
 from dqnx.replay.flags import ENDED, FIRST, TERMINAL
+from dqnx.replay.steps import unpack_events
 from dqnx.storage.metrics import Row
 
 
 def summarize(events: bytes, running: np.ndarray) -> Row:
     """`running` [2, env] is each open episode's return and length; it is updated in place."""
-    columns = np.frombuffer(events, np.int32).reshape(-1, running.shape[1], 3)
-    if not len(columns):
+    if not events:
         return {}
-    rewards, flags = columns[..., 1].view(np.float32), columns[..., 2]
+    _, rewards, flags = unpack_events(events, running.shape[1])
     # totals[:, t] is what each env had gathered before time t.
     gains = np.stack([rewards, np.ones(rewards.shape)])
     totals = np.concatenate([np.zeros((2, 1, gains.shape[2])), gains], 1).cumsum(1)

@@ -19,8 +19,17 @@ def _setting(
     high: float = MAX_STEPS,
     *,
     positive: bool = False,
+    at_0: str = "",
+    drops: str = "",
 ) -> Any:
+    """`at_0` says what 0 means where that turns the setting off; `none` then means the same.
+
+    Whoever gives this setting expects it to act as given, so a preset's value of the one that it
+    `drops` does not apply.
+    """
+    about = f"{about.removesuffix('.')} (0: {at_0})." if at_0 else about
     rules = {"group": group, "about": about, "low": low, "high": high, "positive": positive}
+    rules |= {"off_at_0": bool(at_0), "drops": drops}
     if isinstance(default, dict):
         return dataclasses.field(default_factory=dict, hash=False, metadata=rules)
     return dataclasses.field(default=default, metadata=rules)
@@ -48,12 +57,12 @@ class Settings:
     read_as: str | dict[str, str] | None = _run(  # noqa: RUF009
         None, "Read the observation as numbers, symbols or image; or one of those for each key."
     )
-    workers: int = _run(0, "Processes that step slow envs (0: this one).", 0, 1024)
-    eval_every: int = _run(10_000, "Period of greedy evaluation (0: off).")
+    workers: int = _run(0, "Processes that step slow envs.", 0, 1024, at_0="this one")
+    eval_every: int = _run(10_000, "Period of greedy evaluation.", at_0="off", drops="eval_share")
     eval_share: float = _run(
-        0.0, "Skip evaluations while they exceed this share of the steps (0: never).", 0, 100
+        0.0, "Skip evaluations while they exceed this share of the steps.", 0, 100, at_0="never"
     )
-    eval_episodes: int = _run(10, "Episodes in one evaluation.", 1, 1_000_000)
+    eval_episodes: int = _run(10, "Episodes in one evaluation.", 1, 1_000_000, drops="eval_share")
     eval_max_steps: int = _run(
         0, "Cap on an evaluation episode (0: the env's time limit, or 10,000 if it has none)."
     )
@@ -61,31 +70,37 @@ class Settings:
         None, "Stop once an evaluation reaches this and fresh episodes confirm it.", *_ANY
     )
     log_every: int = _run(2000, "Period of log rows and of the callback.", 1)
-    checkpoint_every: int = _run(50_000, "Period of checkpoints (0: only at a stop).")
+    checkpoint_every: int = _run(50_000, "Period of checkpoints.", at_0="only at a stop")
     tensorboard: bool = _run(False, "Also write the log for TensorBoard.")
 
     gamma: float = _learning(0.99, "Discount.", 0, 1)
     learning_rate: float = _learning(1e-4, "Step size at the start.", 0, 10, positive=True)
-    learning_rate_steps: int = _learning(0, "The rate falls linearly over this long (0: never).")
+    learning_rate_steps: int = _learning(0, "The rate falls linearly over this long.", at_0="never")
     learning_rate_floor: float = _learning(
         0.1, "Share of the rate that is left after its fall.", 0, 1, positive=True
     )
     batch_size: int = _learning(32, "Transitions in one update.", 1, 1 << 20)
-    buffer_size: int = _learning(1_000_000, "Transitions that replay holds.", 1)
+    buffer_size: int = _learning(
+        1_000_000, "Transitions that replay holds.", 1, drops="forget_first"
+    )
     forget_first: int = _learning(0, "This many of the first transitions leave replay early.")
     learning_starts: int = _learning(100, "Transitions collected before the first update.")
     train_freq: int = _learning(4, "Period of blocks of updates.", 1, 1 << 24)
     gradient_steps: int = _learning(1, "Updates in a block (-1: train_freq).", -1, 1 << 24)
     target_update_interval: int | None = _learning(
-        10_000, "Period of target updates (0: no target network)."
+        10_000, "Period of target updates.", at_0="no target network", drops="tau"
     )
     target_update_episodes: int | None = _learning(None, "The same period, in episodes.", 1)
     tau: float = _learning(1.0, "How far a target update moves (1: a copy).", 0, 1, positive=True)
-    n_steps: int = _learning(1, "Rewards summed before bootstrapping.", 1, 1000)
-    n_steps_period: int = _learning(0, "n_steps falls by one each time this has passed (0: never).")
+    n_steps: int = _learning(
+        1, "Rewards summed before bootstrapping.", 1, 1000, drops="n_steps_period"
+    )
+    n_steps_period: int = _learning(
+        0, "n_steps falls by one each time this has passed.", at_0="never"
+    )
     n_steps_floor: int = _learning(1, "Where that fall ends.", 1, 1000)
     n_steps_greedy: bool = _learning(False, "End those sums before an action that was not greedy.")
-    max_grad_norm: float = _learning(10.0, "Clip the gradient to this norm (0: off).")
+    max_grad_norm: float = _learning(10.0, "Clip the gradient to this norm.", at_0="off")
     optimizer: Literal["adam", "rmsprop", "sgd"] = _learning(
         "adam", "rmsprop is the centred form of Mnih et al. 2015."
     )
@@ -104,7 +119,10 @@ class Settings:
         0.0, "Share of the time in which random actions are held for many steps.", 0, 1
     )
     temperature: float = _exploring(
-        0.0, "Draw actions from a softmax of Q at this temperature, in value units (0: the best)."
+        0.0,
+        "Draw actions from a softmax of Q at this temperature, in value units.",
+        at_0="the best",
+        drops="temperature_starts",
     )
     temperature_starts: int = _exploring(0, "It is 0 until this step, and full at twice it.")
 
@@ -124,7 +142,7 @@ class Settings:
         0.0, "Weights start uniform in ± this, biases at 0 (0: both in ±1/√inputs)."
     )
     conv_init: float = _network(
-        0.0, "Without init_range, kernels start in ± this/√inputs, biases at 0 (0: off)."
+        0.0, "Without init_range, kernels start in ± this/√inputs, biases at 0.", at_0="off"
     )
     frame_stack: int = _network(1, "Observations that the agent sees at once.", 1, 256)
 
@@ -146,27 +164,27 @@ class Settings:
     v_max: float | None = _variant(None, "Highest atom (unset: follows the returns seen).", *_ANY)
     quantiles: int = _variant(32, "Quantiles of the quantile and implicit heads.", 1, 1024)
 
-    max_image_size: int = _pixels(0, "Shrink larger images by a whole factor to fit (0: off).")
+    max_image_size: int = _pixels(0, "Shrink larger images by a whole factor to fit.", at_0="off")
     atari_size: int = _pixels(84, "Side of an Atari frame.", 16, 160)
     still_weight: float = _pixels(
         1.0, "Weight of what stacked images share, against what moves between them.", 0, 1
     )
     max_shift: float = _pixels(
-        0.0, "Learn from images moved at random by up to this share of their side.", 0, 0.25
+        0.0,
+        "Learn from images moved at random by up to this share of their side.",
+        0,
+        0.25,
+        drops="shift_starts",
     )
-    shifted_share: float = _pixels(0.3, "Share of the updates whose images are moved.", 0, 1)
+    shifted_share: float = _pixels(
+        0.3, "Share of the updates whose images are moved.", 0, 1, drops="shift_starts"
+    )
     shift_starts: int = _pixels(0, "That share is 0 until this step, and full at twice it.")
     life_loss: bool = _pixels(False, "In Atari, a lost life ends the return that is learned.")
-    idle_steps: int = _pixels(2500, "Cut an Atari game after this long unrewarded (0: never).")
+    idle_steps: int = _pixels(2500, "Cut an Atari game after this long unrewarded.", at_0="never")
 
     def as_dict(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in DECLARED}
-
-    def for_compiling(self) -> "Settings":
-        """Without what only the outer loop reads, so that seeds share their compiled code."""
-        plain = Settings()
-        outer = {name for name, field in DECLARED.items() if field.metadata["group"] == "run"}
-        return dataclasses.replace(self, **{n: getattr(plain, n) for n in outer - {"num_envs"}})
 
 
 DECLARED = {field.name: field for field in dataclasses.fields(Settings)}
@@ -178,9 +196,10 @@ TWINS = (
     ("target_update_interval", "target_update_episodes"),
 )
 
-# What an agent's weights and scaling depend on.
-MODEL_SETTINGS = (
-    *("net_arch", "conv_arch", "normalize", "frame_stack", "dueling", "noisy", "head", "atoms"),
-    *("v_min", "v_max", "quantiles", "scale_observations", "scale_values"),
-    *("max_image_size", "atari_size", "still_weight", "pool_lines"),
+# What people usually set. `dqnx train --help` shows only these.
+EVERYDAY = (
+    *("steps", "seed", "target_return", "num_envs", "workers", "env_kwargs", "read_as"),
+    *("eval_every", "eval_episodes", "checkpoint_every", "tensorboard"),
+    *("gamma", "learning_rate", "batch_size", "buffer_size", "n_steps"),
+    *("epsilon_end", "epsilon_steps", "net_arch", "frame_stack", "head"),
 )

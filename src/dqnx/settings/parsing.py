@@ -98,7 +98,7 @@ def parse_value(name: str, value: Any) -> Any:
     if kind is bool:
         return _boolean(name, value)
     rules = DECLARED[name].metadata
-    if unset and "(0: off)" in rules["about"]:
+    if unset and rules["off_at_0"]:
         return kind(0)
     return parse_number(name, value, kind, rules["low"], rules["high"], rules["positive"])
 

@@ -6,20 +6,8 @@ from fractions import Fraction
 from typing import Any
 
 from dqnx.errors import InputError, nearest
-from dqnx.settings.declaration import TWINS, Settings
+from dqnx.settings.declaration import DECLARED, TWINS, Settings
 from dqnx.settings.presets import ATARI, ATARI_DEFAULT, LARGE_BOARD_DEFAULT, PRESETS, Kind, Values
-
-# Whoever names a key expects it to act as named, so a preset's value of its companion is dropped.
-COMPANIONS = {
-    "target_update_interval": "tau",
-    "eval_every": "eval_share",
-    "eval_episodes": "eval_share",
-    "buffer_size": "forget_first",
-    "n_steps": "n_steps_period",
-    "temperature": "temperature_starts",
-    "max_shift": "shift_starts",
-    "shifted_share": "shift_starts",
-}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,18 +36,32 @@ def resolve(
     task: Task, preset: str | None, given: Mapping[str, Any], as_it_was: Values | None = None
 ) -> Settings:
     """`given` has been through `parse_settings`. `as_it_was` stands in for the preset's values."""
-    values = Settings().as_dict()
-    if task.one_copy and given.get("num_envs", 1) != 1:
-        raise InputError(
-            "One env instance cannot be several envs. "
-            "Leave num_envs out, or give a function that makes a new env."
-        )
-    processes = max(given.get("workers", 0), 1)
-    if task.shared and given.get("num_envs", 1) > processes:
-        raise InputError(
-            f"Copies of this env disturb each other, so num_envs cannot be {given['num_envs']}. "
-            "Leave it out, or give each copy a process of its own with workers."
-        )
+    _check_copies(task, given)
+    settings = Settings(**_layered(task, preset, given, as_it_was))
+    _check(settings, task)
+    return settings
+
+
+def side_effects(
+    task: Task, preset: str | None, given: Mapping[str, Any], settings: Settings
+) -> tuple[str, ...]:
+    """A sentence for each setting that was not given, and that a given one has changed."""
+    usual, final = _layered(task, preset, {}), settings.as_dict()
+    sentences: dict[str, str] = {}
+    for cause in (name for name, value in given.items() if value is not None):
+        for name, value in _layered(task, preset, {cause: given[cause]}).items():
+            if name not in given and usual[name] != value == final[name] and value is not None:
+                sentence = (
+                    f"Giving {cause} also sets {name} to {value:,}, in place of {usual[name]:,}."
+                )
+                sentences.setdefault(name, sentence)
+    return tuple(sentences.values())
+
+
+def _layered(
+    task: Task, preset: str | None, given: Mapping[str, Any], as_it_was: Values | None = None
+) -> Values:
+    values, processes = Settings().as_dict(), max(given.get("workers", 0), 1)
     default = check_preset(preset) == "default" and not as_it_was
     for layer in (
         ATARI if task.atari else {},
@@ -82,15 +84,26 @@ def resolve(
         values["train_freq"] = round(period / envs) * envs
     if values["gradient_steps"] == -1:
         values["gradient_steps"] = values["train_freq"]
-    for name, companion in COMPANIONS.items():
-        if name in given and companion not in given:
-            values[companion] = getattr(Settings, companion)
+    for dropped in {DECLARED[name].metadata["drops"] for name in given} - {"", *given}:
+        values[dropped] = DECLARED[dropped].default
     unit_follows_values = values["scale_values"] and values["head"] != "categorical"
     if "temperature" not in given and not unit_follows_values:
         values["temperature"] = 0.0  # In another unit, a preset's own could drown every gap.
-    settings = Settings(**values)
-    _check(settings, task)
-    return settings
+    return values
+
+
+def _check_copies(task: Task, given: Mapping[str, Any]) -> None:
+    envs = given.get("num_envs", 1)
+    if task.one_copy and envs > 1:
+        raise InputError(
+            "One env instance cannot be several envs. "
+            "Leave num_envs out, or give a function that makes a new env."
+        )
+    if task.shared and envs > max(given.get("workers", 0), 1):
+        raise InputError(
+            f"Copies of this env disturb each other, so num_envs cannot be {envs}. "
+            "Leave it out, or give each copy a process of its own with workers."
+        )
 
 
 def _check(s: Settings, task: Task) -> None:

@@ -88,6 +88,16 @@ class Layout:
         return sum(field.nbytes for field in self.fields)
 
     @property
+    def observation_bytes(self) -> int:
+        """Those of a frame that come before its mask."""
+        return self.nbytes - (self.fields[-1].nbytes if self.masked else 0)
+
+    @property
+    def is_plain_vector(self) -> bool:
+        """Whether a frame is nothing but float32 numbers."""
+        return not self.masked and all(p.role == "numbers" and p.terms == 1 for p in self.parts)
+
+    @property
     def words(self) -> int:
         return self.nbytes // self.word.itemsize
 
@@ -111,14 +121,18 @@ class Layout:
             allowed = own if allowed is None else allowed & own
         return allowed
 
-    def checked_mask(self, observation: Any, mask: Any, ended: bool) -> np.ndarray:
+    def checked_mask(
+        self, observation: Any, mask: Any, ended: Any, lead: tuple[int, ...] = ()
+    ) -> np.ndarray:
         """Nothing is chosen after an ending, so there the mask may be empty or missing."""
-        allowed = self.allowed(observation, mask)
-        if allowed is not None and allowed.any():
+        allowed = self.allowed(observation, mask, lead)
+        if allowed is not None and not lead and allowed.any():
             return allowed
-        if not ended:
+        flags = np.zeros((*lead, self.actions.count), bool) if allowed is None else allowed
+        empty = ~flags.any(-1)
+        if (empty & ~np.asarray(ended)).any():
             raise checks.mask_complaint(missing=allowed is None)
-        return np.ones(self.actions.count, bool)
+        return flags | np.expand_dims(empty, -1)
 
     def encode(self, observation: Any, mask: np.ndarray | None = None) -> bytes:
         """One checked frame."""

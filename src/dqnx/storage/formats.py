@@ -5,6 +5,7 @@ a new setting, a new field of a `Part`, and a new log column, if their defaults 
 """
 
 import json
+import re
 from collections.abc import Callable
 from importlib import resources
 from pathlib import Path
@@ -34,7 +35,7 @@ def upgrade(path: Path, kind: str, version: Any, tensors: Tensors, facts: Facts)
     check_format(path, version)
     for old in range(int(version), FORMAT):
         if step := _STEPS.get((kind, old)):
-            step(tensors, facts)
+            step(path, tensors, facts)
 
 
 def defaults_1(preset: str, kind: str) -> dict[str, Any] | None:
@@ -56,18 +57,54 @@ def env_kwargs_1(stored: Any) -> Any:
     return {key: env_kwargs_1(stored[key]) for key in kept}
 
 
-def _checkpoint_1(tensors: Tensors, facts: Facts) -> None:
-    """Format 2 counts how far each number lies from a typical one, and keeps the frame that a
-    `Learner` has acted on."""
-    if "choices" in tensors:
-        tensors["acted_on"] = np.zeros(0, np.uint8)
-    if (mean := tensors.get("core.policy.scaling.inputs.numbers.mean")) is not None:
-        tensors["core.training.distances.begun"] = np.zeros((), bool)
-        tensors["core.training.distances.centre"] = np.zeros_like(mean)
-        tensors["core.training.distances.counts"] = np.zeros((len(mean), 64), np.float32)
+# Where each tensor of a format 1 checkpoint went. The first pattern that matches counts.
+_PLACES_1 = {
+    r"core\.policy\.clues": "state.published.knowledge.own",
+    r"core\.policy": "state.published.policy",
+    r"core\.acting\.clues": "feed.stepper.acting.knowledge.own",
+    r"core\.acting": "feed.stepper.acting.policy",
+    r"core\.pending": "feed.stepper.pending",
+    r"core\.training\.target_updates": "state.learner.target.moves",
+    r"core\.training\.target": "state.learner.target.weights",
+    r"core\.training\.running_returns": "state.learner.tracked.running_returns",
+    r"core\.training": "state.learner",
+    r"core": "state",
+    r"driver": "feed",
+    r"stack": "feed.lanes.0.stack",
+}
 
 
-def _study_1(tensors: Tensors, facts: Facts) -> None:
+def _checkpoint_1(path: Path, tensors: Tensors, facts: Facts) -> None:
+    """Format 2 keeps the actor's state apart from the learner's, and adds to both."""
+    for name in list(tensors):
+        for old, new in _PLACES_1.items():
+            if re.match(rf"{old}\b", name):
+                tensors[re.sub(old, new, name, count=1)] = tensors.pop(name)
+                break
+    if "state.published.knowledge.own" in tensors:  # Actions were held.
+        tensors["state.memory.own"] = tensors.pop("state.memory")
+
+    # The count of updates followed from the steps, by the settings in the run's manifest.
+    s = json.loads((path.parents[1] / "run.json").read_bytes())["settings"]
+    skipped = max(s["learning_starts"] - 1, 0) // s["train_freq"]
+    blocks = max(int(tensors["state.learner.replay.step_count"]) // s["train_freq"] - skipped, 0)
+    tensors["state.learner.updates"] = np.array(blocks * s["gradient_steps"], np.int32)
+
+    mean = tensors.get("state.published.policy.scaling.inputs.numbers.mean")
+    if mean is not None:
+        distances = "state.learner.tracked.distances"
+        tensors[f"{distances}.begun"] = np.zeros((), bool)
+        tensors[f"{distances}.centre"] = np.zeros_like(mean)
+        tensors[f"{distances}.counts"] = np.zeros((len(mean), 64), np.float32)
+
+    if "choices" in tensors:  # a Learner
+        tensors["feed.draws"], tensors["feed.lanes.0.greedy"] = tensors.pop("choices")
+        for name in "acted_on", "ended_at", "waiting":
+            tensors[f"feed.lanes.0.{name}"] = np.zeros(0, np.uint8)
+        tensors["feed.known_starts"], facts["vectorized"] = np.zeros(0, np.uint32), False
+
+
+def _study_1(path: Path, tensors: Tensors, facts: Facts) -> None:
     """Format 1 kept only each row's resolved settings, with the names of its code among them."""
     rows = {}
     for name in list(facts):
@@ -78,7 +115,7 @@ def _study_1(tensors: Tensors, facts: Facts) -> None:
     facts["rows"] = rows
 
 
-_STEPS: dict[tuple[str, int], Callable[[Tensors, Facts], None]] = {
+_STEPS: dict[tuple[str, int], Callable[[Path, Tensors, Facts], None]] = {
     ("checkpoint", 1): _checkpoint_1,
     ("study", 1): _study_1,
 }

@@ -6,17 +6,16 @@ import json
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from dqnx import usercode
 from dqnx.agent import load
-from dqnx.api import plan_run
 from dqnx.errors import InputError
 from dqnx.feeds.state import bytes_needed
 from dqnx.reports.table import cell_text
-from dqnx.run.plan import Parts
+from dqnx.run.plan import plan_run
 from dqnx.settings import (
     Settings,
     Task,
@@ -26,7 +25,7 @@ from dqnx.settings import (
     restore_settings,
     storable,
 )
-from dqnx.settings.declaration import MODEL_SETTINGS
+from dqnx.settings.architecture import FIXED_BY_AGENT
 from dqnx.settings.env_kwargs import objects_in
 from dqnx.settings.parsing import parse_number
 from dqnx.spaces import Layout, kind_of
@@ -36,7 +35,7 @@ from dqnx.storage.folder import RunFolder
 from dqnx.studies.fingerprint import Fingerprint, fingerprint
 from dqnx.studies.jobs import Job
 
-CODE = ("eval_env", "init", "network", "target", "exploration")
+CODE = ("eval_env", "init", *usercode.OwnParts._fields)
 NOT_SETTINGS = ("preset", *CODE)
 
 
@@ -53,6 +52,7 @@ class Design:
     layout: Layout
     fingerprint: Fingerprint
     bytes_needed: int
+    side_effects: tuple[str, ...]
 
     def job(self, folder: Path, **changes: Any) -> Job:
         """Every setting is named, so that no later default can change a study half way."""
@@ -97,16 +97,17 @@ def design(env: Any, arguments: dict[str, Any]) -> Design:
     given = {name: value for name, value in arguments.items() if name not in NOT_SETTINGS}
     kwargs = given.get("env_kwargs", {})
     own = {"env": env} | code | {f"env_kwargs.{key}": kwargs[key] for key in objects_in(kwargs)}
-    eval_env, init, *parts = map(code.get, CODE)
     before = fingerprint(own)
     with contextlib.ExitStack() as stack:
-        plan = plan_run(stack, env, preset, eval_env, init, Parts(*parts), given)
+        plan = plan_run(stack, env, preset, code, given)
     if plan.source.one_copy:
         raise InputError("Many runs need many envs. Give an id, or a function that makes one.")
     # What changed while the env played is its state, and says nothing about which env it is.
     steady = dict(sorted(before.items() & fingerprint(own).items()))
-    task, need = plan.source.task(plan.layout.parts), bytes_needed(plan.algorithm)
-    return Design(env, code, preset, given, task, plan.settings, plan.layout, steady, need)
+    task, need = plan.source.task(plan.layout.parts), bytes_needed(plan.pair)
+    return Design(
+        env, code, preset, given, task, plan.settings, plan.layout, steady, need, plan.side_effects
+    )
 
 
 def folder_name(text: str) -> str:
@@ -145,6 +146,11 @@ def announce(job: Job, result: dict[str, Any], root: Path, tally: str) -> None:
     else:
         outcome = f"{result['score']:.6g}" if "score" in result else "stopped early"
     print(cell_text(f"[{tally}] {job.folder.relative_to(root)}: {outcome}"), file=sys.stderr)
+
+
+def announce_side_effects(designs: Iterable[Design]) -> None:
+    for line in dict.fromkeys(line for each in designs for line in each.side_effects):
+        print(line, file=sys.stderr)
 
 
 def _found(value: Any) -> Any:
@@ -188,7 +194,7 @@ def _settings_then(now: Design, layout: Layout, begun: Settings) -> Settings:
     """What this command meant in format 1."""
     task, given = Task(kind_of(layout.parts), now.task.atari), dict(now.given)
     if "init" in now.code:
-        given |= {name: getattr(now.settings, name) for name in MODEL_SETTINGS}
+        given |= {name: getattr(now.settings, name) for name in FIXED_BY_AGENT}
     then = resolve(task, now.preset, given, formats.defaults_1(now.preset, task.kind))
     shrunk = "buffer_size" not in given and begun.buffer_size * layout.nbytes > 4e9
     return dataclasses.replace(then, buffer_size=begun.buffer_size) if shrunk else then

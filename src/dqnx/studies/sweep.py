@@ -43,6 +43,8 @@ def sweep(
         study.claim(out, "sweep", designs) as root,
         open_runner(ray, slots, designs.values()) as runner,
     ):
+        if progress:
+            study.announce_side_effects(designs.values())
         cells = [
             (*names[where], design.job(root / where / f"seed-{seed}", seed=seed))
             for where, design in designs.items()

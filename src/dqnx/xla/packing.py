@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+# Checkpoints hold packed arrays, so changing this takes a migration.
 SMALL = 20_000
 Packed = tuple[Array, ...]
 

@@ -11,14 +11,13 @@ import pytest
 from helpers import QUICK, quick, same_weights, stop_at, train
 
 import dqnx
-from dqnx import api
-from dqnx.feeds import stepper
-from dqnx.learning import terms as update
+from dqnx.learning.terms import TemporalDifference
 from dqnx.replay.flags import ENDED, FIRST, TERMINAL
-from dqnx.run import plan as setup
+from dqnx.replay.steps import pack_event, packed_size
 from dqnx.run import tally
+from dqnx.run.plan import open_feed, plan_run
 from dqnx.seeds import derive_seed
-from dqnx.settings import Task, resolve
+from dqnx.signals import StopRequest
 
 SHORT = {"steps": 2000, "eval_every": 1000, "eval_episodes": 2, "log_every": 500}
 
@@ -50,37 +49,58 @@ def test_no_two_episodes_share_a_seed():
 
 @pytest.mark.parametrize("envs", [1, 3, 4])
 def test_periods_do_not_depend_on_the_number_of_envs(envs):
-    plan = make_plan(steps=10_020, num_envs=envs, target_update_interval=501, preset="vanilla")
-    driver, copies = plan.driver(), 0
-    target = np.array(driver.core.training.target[0])
+    feed = new_feed(steps=10_020, num_envs=envs, target_update_interval=501, preset="vanilla")
+    target, copies = np.array(feed.state.learner.target.weights[0]), 0
     for steps in range(60, 10_021, 60):
-        driver.advance(steps, 10**9, dqnx.signals.StopRequest())
-        previous, target = target, np.array(driver.core.training.target[0])
+        feed.advance(steps, 10**9, StopRequest())
+        previous, target = target, np.array(feed.state.learner.target.weights[0])
         copies += (previous != target).any()
     assert copies == 20
-    assert driver.core.training.optimizer[1].count == (10_020 - 96) // 4
+    assert feed.state.learner.optimizer[1].count == feed.state.learner.updates == (10_020 - 96) // 4
 
 
 def test_tau_moves_the_target_part_of_the_way():
-    driver = make_plan(**QUICK | {"tau": 0.25}).driver()
-    stop, core = dqnx.signals.StopRequest(), driver.core
-    driver.advance(32, 99, stop)
-    online, target = np.array(core.policy.weights[0]), np.array(core.training.target[0])
-    driver.advance(48, 99, stop)
-    np.testing.assert_allclose(core.training.target[0], 0.75 * target + 0.25 * online, atol=1e-6)
+    feed = new_feed(**QUICK | {"tau": 0.25})
+    feed.advance(32, 99, StopRequest())
+    online = np.array(feed.state.published.policy.weights[0])
+    target = np.array(feed.state.learner.target.weights[0])
+    feed.advance(48, 99, StopRequest())
+    moved = feed.state.learner.target.weights[0]
+    np.testing.assert_allclose(moved, 0.75 * target + 0.25 * online, atol=1e-6)
 
 
-def test_a_presets_period_takes_whole_rounds_of_the_envs():
-    def period(preset=None, **given):
-        return resolve(Task("vector"), preset, given).train_freq
+def test_the_learner_goes_on_with_no_new_steps():
+    feed = new_feed(probes.Constant, **QUICK, env_kwargs={"reward": 3, "terminates": True})
+    feed.advance(16, 99, StopRequest())
+    state, learner = feed.state, feed.state.pair.learner
+    policy, after = jax.jit(learner.update)(state.published.policy, state.learner, 800)
+    assert (after.updates, after.replay.step_count) == (16 + 800, 16)
+    agent = dqnx.Agent(learner.model, jax.device_get(policy), dqnx.Settings())
+    np.testing.assert_allclose(agent.q_values([0]), 3, atol=0.01)
 
-    assert [period(num_envs=count) for count in (1, 3, 8, 14, 17, 100)] == [64, 63, 64, 70, 64, 64]
-    assert period(num_envs=3, train_freq=64) == 64
-    assert period("vanilla", num_envs=3) == 4
+
+def test_clipped_rewards_are_learned_and_true_ones_are_logged():
+    ends = {"reward": 7, "terminates": True}
+    run = quick(probes.Constant, env_kwargs=ends, clip_rewards=True, steps=1000)
+    np.testing.assert_allclose(run.last.q_values([0]), 1, atol=0.05)
+    assert run.metrics["exploring_return"] == 7
 
 
-def make_plan(env="CartPole-v1", preset=None, **settings):
-    return api.plan_run(contextlib.ExitStack(), env, preset, None, None, setup.Parts(), settings)
+def new_feed(env="CartPole-v1", preset=None, **settings):
+    return open_feed(plan_run(contextlib.ExitStack(), env, preset, {}, settings))
+
+
+def copies_of(arrays, compiled):
+    copies = [line for line in compiled.as_text().splitlines() if " copy(" in line]
+    return [line for line in copies for array in arrays if "[{},{}]".format(*array.shape) in line]
+
+
+def test_a_copy_of_a_ring_would_be_seen():
+    def put_and_keep(ring):
+        return jax.lax.fori_loop(0, ring[0, 0], lambda n, ring: ring.at[n].set(n), ring)
+
+    ring = jax.numpy.zeros((999, 5), "int32")
+    assert copies_of([ring], jax.jit(put_and_keep).lower(ring).compile())
 
 
 @pytest.mark.parametrize(
@@ -89,25 +109,23 @@ def make_plan(env="CartPole-v1", preset=None, **settings):
 )
 def test_replay_is_updated_in_place(env, preset):
     size = 150_000 if env is probes.Spot else 500_000
-    plan = make_plan(env, preset, buffer_size=size, prioritized=True)
-    driver, ring = plan.driver(), plan.algorithm.ring
-    state = (driver.core.policy, driver.core.training)
+    feed = new_feed(env, preset, buffer_size=size, prioritized=True)
+    state, learner = feed.state, feed.state.pair.learner
+    both, ring = (state.published, state.learner), learner.ring
     if env is probes.Walk:
-        lowered = driver._run.lower(*state, driver._world, driver.core.memory, np.zeros(4, "i4"))
+        lowered = feed._run.lower(*both, feed._world, state.memory, np.zeros(4, "i4"))
     else:
-        width = stepper.EVENT.size // ring.word.itemsize + 2 * ring.words
+        width = packed_size(learner.model.layout.nbytes) // ring.word.itemsize
         rows = np.zeros((ring.chunk, ring.num_envs, width), ring.word)
-        lowered = driver.core._learn.lower(*state, rows, 1 if preset else None)
-    compiled, replay = lowered.compile(), state[1].replay
+        lowered = feed.stepper._absorb.lower(*both, rows, 1 if preset else None)
+    compiled, replay = lowered.compile(), state.learner.replay
     assert compiled.memory_analysis().alias_size_in_bytes >= replay.frames.nbytes
-    rings = [replay.frames, replay.records, *jax.tree.leaves(state[1].sampler)[:1]]
-    copies = [line for line in compiled.as_text().splitlines() if " copy(" in line]
-    assert not [line for line in copies for r in rings if "[{},{}]".format(*r.shape) in line]
+    assert not copies_of([replay.frames, replay.records, state.learner.sampler.tree[0]], compiled)
 
 
 def test_nothing_is_traced_again_in_a_run_or_for_another_seed(monkeypatch):
-    traces, label = [], update.label
-    monkeypatch.setattr(update, "label", lambda *given: traces.append(1) or label(*given))
+    traces, label = [], TemporalDifference.label
+    monkeypatch.setattr(TemporalDifference, "label", lambda *a: traces.append(1) or label(*a))
     for seed in (0, 1):
         train("CartPole-v1", **SHORT, seed=seed, gamma=0.912)
     assert traces == [1]
@@ -233,7 +251,7 @@ def test_evaluation_sets_predicted_q_beside_what_was_earned():
 
 def test_tally_carries_open_episodes_and_drops_abandoned_ones():
     def events(*steps):
-        return b"".join(stepper.EVENT.pack(0, *step) for step in steps)
+        return b"".join(pack_event(0, *step) for step in steps)
 
     running = np.zeros((2, 1))
     assert "exploring_return" not in tally.summarize(events((1, FIRST), (2, 0)), running)
@@ -282,19 +300,3 @@ def test_workers_change_nothing():
 def test_a_failing_worker_ends_the_run_with_its_error(fault, words):
     with pytest.raises(dqnx.RunError, match=words):
         quick(lambda: probes.Faulty(fault), num_envs=2, workers=2)
-
-
-def test_a_learner_takes_the_updates_that_it_owes_and_refuses_bad_steps():
-    learner = dqnx.Learner(probes.Masked.observation_space, probes.Masked.action_space, **QUICK)
-    env = probes.Masked()
-    seen, info = env.reset(seed=0)
-    for _ in range(3000):
-        action = learner.act(seen, mask=info["action_mask"])
-        following, reward, done, _, info = env.step(action)
-        learner.observe(seen, action, reward, following, done, False, next_mask=info["action_mask"])
-        seen, info = env.reset() if done else (following, info)
-    for bad in [(0, 3, 0, 1), (0, 0, np.nan, 1), (0, 0, 0, 2)]:
-        with pytest.raises(dqnx.InputError):
-            learner.observe(*bad, True, False)
-    assert (learner.steps, learner.updates) == (3000, 2992)
-    np.testing.assert_allclose(learner.agent.q_values(0), 1.8, atol=0.3)

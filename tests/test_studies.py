@@ -1,4 +1,5 @@
 import contextlib
+import dataclasses
 import functools
 import os
 import secrets
@@ -19,7 +20,7 @@ from helpers import QUICK, quick, same_weights
 import dqnx
 from dqnx.reports import statistics
 from dqnx.settings import read_config
-from dqnx.studies import runners
+from dqnx.studies import jobs, runners, study, tune
 from dqnx.studies.comparison import compare
 from dqnx.studies.fingerprint import fingerprint
 
@@ -130,19 +131,39 @@ def test_a_bad_grid_is_refused_before_any_work(cli, vary):
     assert not Path("s").exists()
 
 
-def test_tune_prunes_checks_the_winner_and_goes_on(tmp_path):
+def test_tune_checks_the_winner_and_goes_on(tmp_path):
     fixed = {name: SHORT[name] for name in SHORT.keys() - {"learning_rate"}}
     fixed |= {"n_steps": 1, "batch_size": 32, "held_actions": 0, "tau": 1, "optimizer": "sgd"}
     fixed |= {"out": tmp_path, "seeds": 2, "eval_every": 100}
-    first = dqnx.tune("CartPole-v1", trials=6, **fixed)
+    first = dqnx.tune("CartPole-v1", trials=2, **fixed)
     stamp = (tmp_path / "trials/0/score.json").stat().st_mtime_ns
-    result = dqnx.tune("CartPole-v1", trials=10, **fixed)
-    assert result.trials[:6] == first.trials and len(result.trials) == 10
+    result = dqnx.tune("CartPole-v1", trials=4, **fixed)
+    assert result.trials[:2] == first.trials and len(result.trials) == 4
     assert (tmp_path / "trials/0/score.json").stat().st_mtime_ns == stamp
-    assert any("score" not in trial and len(trial["greedy"]) < 6 for trial in result.trials)
     assert [len(row.scores) for row in result.comparison.rows] == [2, 2]
-    rate = result.winner["learning_rate"] if result.confirmed else 1e-4
-    assert read_config(result.config)[1]["learning_rate"] == rate
+
+
+@pytest.mark.parametrize("check_scores", [{"default": 1, "trial": 2}, {"default": 2, "trial": 1}])
+def test_tune_keeps_the_winner_only_if_it_wins_on_fresh_seeds(check_scores, tmp_path, monkeypatch):
+    def scored(job):
+        row = job.folder.parent.name.partition("-")[0]
+        return {"score": check_scores.get(row, job.settings["learning_rate"]), "greedy": []}
+
+    monkeypatch.setattr(jobs.Job, "result", scored)
+    result = dqnx.tune("CartPole-v1", trials=4, seeds=2, out=tmp_path, progress=False)
+    best_rate = max(trial["settings"]["learning_rate"] for trial in result.trials)
+    wins = check_scores["trial"] > check_scores["default"]
+    assert (result.confirmed, result.winner["learning_rate"]) == (wins, best_rate)
+    assert read_config(result.config)[1]["learning_rate"] == (best_rate if wins else 1e-3)
+
+
+def test_a_trial_below_the_median_is_stopped(tmp_path):
+    curves = [[1, 1, 1, 1, 1], [2, 6, 3, 3, 3], [9, 9, 9, 9, 9]]
+    bars = tune._bars({n: {"score": 0, "greedy": curve} for n, curve in enumerate(curves)})
+    assert bars == (None, 6, 6, 6, 6)
+    given = {name: value for name, value in SHORT.items() if name != "progress"}
+    job = study.design(probes.Constant, study.merged(given, {})).job(tmp_path)
+    assert dataclasses.replace(job, bars=bars).run() == {"greedy": [5, 5]}
 
 
 def free_port():

@@ -8,7 +8,7 @@ import dqnx
 
 
 @pytest.mark.parametrize("length", [{"steps": 1000}, {"episodes": 70, "held_actions": 0}])
-def test_both_drivers_give_the_same_run(length):
+def test_both_feeds_give_the_same_run(length):
     settings = {"overlap": False, "frame_stack": 2, "eval_episodes": 2, "log_every": 300} | length
     compiled, stepped = (train(env, **settings) for env in (probes.Walk, probes.PythonWalk))
     assert compiled.updates == stepped.updates > 0
@@ -42,7 +42,7 @@ def test_an_agent_from_pgx_plays_the_original_minatar():
 
 
 def test_gymnax_time_limits_are_not_endings():
-    pytest.importorskip("gymnax", reason="it pins an older Gymnasium, so it is not in `all`")
+    pytest.importorskip("gymnax", reason="it pins an older Gymnasium, so .ci/run installs it last")
     # No step starts from a final state here, and with a high γ its guessed value runs away.
     settings = {"env_kwargs": {"max_steps_in_episode": 3}, "gamma": 0.5, "eval_every": 3000}
     run = quick("gymnax/CartPole-v1", **settings)
