@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from dqnx.settings import DECLARED, Task, resolve
+from dqnx.settings.declaration import EVERYDAY
 from dqnx.storage.metrics import COLUMNS
 
 PAGE = Path(__file__).with_name("settings.md")
@@ -19,6 +20,9 @@ INTRODUCTION = """\
 
 Each name is a keyword, a flag (`--learning-rate`) and a key in a `--config` file. Later wins: the
 preset, the file, the flags. A switch is turned off with `--no-double` or `--double false`.
+
+The everyday settings are in bold, and `dqnx train --help` shows only them; `--help-all` shows all.
+Where giving one setting changes another, the run's first lines say so. Giving both keeps both.
 
 Counts and periods are in transitions summed over all envs, up to a billion. `steps` is rounded up
 to a multiple of `num_envs`. A setting in episodes and its twin in steps replace each other. Updates
@@ -50,7 +54,10 @@ def page():
             ]
             lines.append("|---" * (2 + len(SHOWN)) + "|")
         values = " | ".join(_text(getattr(settings, name)) for settings in resolved)
-        lines.append(f"| `{name}` | {field.metadata['about']} | {values} |")
+        shown = f"**`{name}`**" if name in EVERYDAY else f"`{name}`"
+        about, dropped = field.metadata["about"], field.metadata["drops"]
+        about += f" Giving it turns a preset's `{dropped}` off." if dropped else ""
+        lines.append(f"| {shown} | {about} | {values} |")
     lines += ["", "## Log columns", "", "| Column | Meaning |", "|---|---|"]
     lines += [f"| `{name}` | {about} |" for name, about in COLUMNS.items()]
     return "\n".join(lines) + "\n"

@@ -28,8 +28,8 @@ class OwnEnv(Interface):
 
     observation_space: Any
     action_space: Any
-    masked: bool
     vectorized: bool
+    masked: bool = False
 
     def task(self, parts: tuple[Part, ...]) -> Task:
         return dataclasses.replace(super().task(parts), one_copy=not self.vectorized)
@@ -58,7 +58,7 @@ class Learner:
         start, own = choices.starting_agent(init, OwnParts(network, target, exploration))
         given = parse_settings(settings)
         masked = start is not None and start.model.layout.masked
-        env = OwnEnv(observation_space, action_space, masked, vectorized="num_envs" in given)
+        env = OwnEnv(observation_space, action_space, vectorized="num_envs" in given, masked=masked)
         reading = choices.choose_reading(env, given, start)
         s = choices.choose_settings(env, reading, preset, given, own, start)
         self._begin(env.layout(s, reading), s, own, env.vectorized, start.policy if start else None)
