@@ -8,13 +8,14 @@ import argparse
 
 from peers import atari, compiled, gpu, solve, start, variants, work
 from scores import games, minatar, pong, rainbow, switches
+from suite import suite
 from width import calls, commands, lessons, long, memory, parallel, steps
 
 PARTS = {
     part.__name__: part
     for group in (
         (start, work, solve, atari, variants, compiled, gpu),
-        (pong, games, minatar, rainbow, switches),
+        (suite, pong, games, minatar, rainbow, switches),
         (steps, calls, commands, long, parallel, lessons, memory),
     )
     for part in group
@@ -32,7 +33,7 @@ if __name__ == "__main__":
     parser.add_argument(
         "--give-up", type=float, default=12, help="cut a peer at this times dqnx's time"
     )
-    parser.add_argument("--games", nargs="+")
+    parser.add_argument("--games", nargs="+", help="games, or tasks of `suite`")
     parser.add_argument("--only", nargs="+", help="cases of `steps` and `calls` with these words")
     options = parser.parse_args()
     if unknown := set(options.parts) - PARTS.keys():

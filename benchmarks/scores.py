@@ -43,7 +43,7 @@ def _show_score(game, run, goal):
 def games(options):
     """The last agent's score after the default budget, with sticky actions."""
     for game in options.games or ATARI_GOALS:
-        flags = (f"ALE/{game}-v5", "--seed", options.first_seed)
+        flags = (f"ALE/{game}-v5", "--steps", 1_000_000, "--seed", options.first_seed)
         run = train_and_score(*flags, episodes=32, agent="last.safetensors")
         _show_score(game, run, ATARI_GOALS.get(game))
 
@@ -51,7 +51,7 @@ def games(options):
 def minatar(options):
     """Scores after the default budget, on pgx's games and on the minatar package's."""
     for game in options.games or MINATAR_GOALS:
-        flags = (f"pgx/minatar-{game}", "--seed", options.first_seed)
+        flags = (f"pgx/minatar-{game}", "--steps", 3_200_000, "--seed", options.first_seed)
         twin = ("--env", f"{HERE}/envs.py:minatar", "--env-kwargs", json.dumps({"game": game}))
         _show_score(game, train_and_score(*flags, episodes=100, twin=twin), MINATAR_GOALS[game])
 

@@ -1,4 +1,4 @@
-"""Three tasks of kinds that people bring: inventory, a table of indicators, and a game on a board."""
+"""Three kinds of task that people bring: inventory, a table of indicators, and a board game."""
 
 import collections
 

@@ -102,6 +102,7 @@ def test_informative_rewards_are_counted(rewards, terminal, count):
     assert explorer.observe(explorer.first_knowledge(), steps).own.tolist() == [rewards[-1], count]
 
 
+@pytest.mark.slow
 def test_the_default_explorer_can_be_composed_by_hand():
     def own_epsilon_greedy(q, epsilon, key):
         return epsilon_greedy(q, epsilon, key)
@@ -136,6 +137,7 @@ in_turn.memory = 0
 
 
 @pytest.mark.parametrize("exploration", [InTurn(), in_turn])
+@pytest.mark.slow
 def test_an_explorers_own_state_is_kept_across_a_resume(exploration, tmp_path):
     taken = []
 
@@ -173,7 +175,9 @@ def test_every_form_of_the_frame_stack_is_the_same(depth, endings):
         def move(self, action):
             return self.begin()[0], 0, False, bool(action), {}
 
-    agent = dqnx.Learner(SEEN, ACTIONS, preset="plain", frame_stack=depth, buffer_size=9).agent
+    agent = dqnx.Learner(
+        SEEN, Numbered.action_space, preset="plain", frame_stack=depth, buffer_size=9
+    ).agent
     env, lanes = dqnx.make_env(Numbered, agent=agent), rollout.Rollout(agent.model, 1, None)
     ring, expected, rows = Ring(9, 1, 9, depth, 1, np.dtype("f4")), [], []
     for ends in endings:

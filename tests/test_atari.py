@@ -19,6 +19,7 @@ def open_game(name, **settings):
 
 
 @pytest.mark.parametrize(("name", "size"), [(BREAKOUT, 84), ("PongNoFrameskip-v4", 64)])
+@pytest.mark.slow
 def test_one_env_is_preprocessed_as_the_vector_env_is(name, size):
     pool, single = open_game(name, atari_size=size)
     frames, screens = [pool.reset(0, 0)], [single.reset(seed=0)[0]]
@@ -67,6 +68,7 @@ def test_the_id_decides_sticky_actions(name, sticky):
         assert env.observation_space.shape[0] == 4
 
 
+@pytest.mark.slow
 def test_a_short_real_run(tmp_path, capsys, caplog):
     settings = {"steps": 640, "num_envs": 2, "learning_starts": 320, "buffer_size": 1000}
     settings |= {"eval_episodes": 1, "eval_max_steps": 50}

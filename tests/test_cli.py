@@ -12,6 +12,7 @@ from dqnx.settings import parse_settings
 from dqnx.settings.declaration import DECLARED, EVERYDAY
 
 
+@pytest.mark.slow
 def test_the_main_job(cli):
     status, out, progress = cli("train", "CartPole-v1", "--target-return", 475)
     assert status == 0 and "runs/CartPole-v1-1" in out
@@ -81,6 +82,7 @@ def test_a_missing_extra_gets_its_install_command(cli, monkeypatch):
     assert status == 2 and 'pip install ".[atari]"' in errors
 
 
+@pytest.mark.slow
 def test_a_failed_run_has_status_1(cli, probes_file):
     status, _, errors = cli("train", f"{probes_file}:Faulty", "--env-kwargs", "fault=reward")
     assert status == 1 and "The reward is NaN" in errors and "Traceback" not in errors
@@ -97,6 +99,7 @@ def test_an_env_that_exits_or_misses_a_file_says_where_and_resumes(cli, probes_f
     assert cli("resume", "run", "--env", env, "--env-kwargs", "fault=None", "--steps", 400)[0] == 0
 
 
+@pytest.mark.slow
 def test_a_run_with_a_rule_of_ones_own_repeats_from_its_config(cli):
     Path("rules.py").write_text("from dqnx.learning.bellman import plain\n")
     words = ["train", "dqnx/Corridor-v0", "--target", "rules.py:plain", "--out"]

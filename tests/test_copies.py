@@ -98,6 +98,7 @@ def test_a_few_steps_show_how_copies_behave(make, expected):
     assert random.getstate() == before
 
 
+@pytest.mark.slow
 def test_one_simulator_gets_one_copy_and_resumes_exactly(tmp_path, capsys):
     settings = {"steps": 3000, "eval_every": 1000, "log_every": 250}
     run = dqnx.train(Shared, **settings)
@@ -109,6 +110,7 @@ def test_one_simulator_gets_one_copy_and_resumes_exactly(tmp_path, capsys):
         train(Shared, num_envs=4)
 
 
+@pytest.mark.slow
 def test_with_workers_each_process_has_a_simulator_of_its_own():
     run = quick(Shared, workers=2, steps=1000, eval_every=1000)
     assert (run.settings.num_envs, run.agent.score) == (2, 20)

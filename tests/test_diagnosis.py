@@ -1,5 +1,6 @@
 """Each symptom on a run that is made to fail that way, and none on healthy runs."""
 
+import re
 from pathlib import Path
 
 import probes
@@ -7,8 +8,8 @@ import pytest
 from helpers import quick, train
 
 from dqnx.reports.diagnosis import diagnose
-from dqnx.settings import Task, resolve
-from dqnx.storage.metrics import read_columns
+from dqnx.settings import Settings, Task, resolve
+from dqnx.storage.metrics import read_columns, to_columns
 
 EVALUATED = {"eval_every": 500, "log_every": 250}
 
@@ -20,6 +21,61 @@ def symptoms(run):
 def test_flat_from_the_start():
     found = symptoms(quick("MountainCar-v0", steps=1000, **EVALUATED))
     assert "Every episode timed out, and every reward was -1" in found["no_signal"]
+
+
+def advised(finding):
+    return dict(re.findall(r"(\w+)=([\w.]*\w)", finding.advice))
+
+
+class Patience(probes.Probe):
+    """Pays a little for giving up at once, or much more after 60 steps that offer no choice."""
+
+    def move(self, action):
+        if self.t == 1 and action:
+            return probes.ZERO, 0.01, True, False, {}
+        return [self.t], float(self.t == 60), self.t == 60, False, {}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("env", "failing", "symptom", "better"),
+    [
+        ("MountainCar-v0", {"held_actions": 0, "steps": 40_000}, "no_signal", -190),
+        (Patience, {"gamma": 0.8, "steps": 30_000, "epsilon_end": 0.3}, "short_sighted", 0.9),
+    ],
+)
+def test_taking_the_advice_cures_the_run(env, failing, symptom, better):
+    run = train(env, **failing)
+    (finding,) = [finding for finding in run.diagnose() if finding.symptom == symptom]
+    cured = train(env, **failing | advised(finding))
+    assert run.agent.score < better < cured.agent.score
+
+
+def diagnosed(settings, **columns):
+    rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    usual = {"eval_std": 0, "random_std": 0, "reward_min": -1, "reward_max": 0}
+    log = to_columns([usual | row | {"step": step} for step, row in enumerate(rows)])
+    return {finding.symptom: finding for finding in diagnose(log, settings)}
+
+
+def test_a_hair_between_greedy_and_exploring_play_is_no_symptom():
+    returns = {"eval_return": [-15] * 3, "exploring_return": [-14.97] * 3}
+    assert "greedy_worse" not in diagnosed(Settings(), **returns, random_return=[-14.98] * 3)
+
+
+def test_a_run_that_ends_below_random_play_is_named():
+    found = diagnosed(Settings(), eval_return=[-9, -30, -31], random_return=[-10] * 3)
+    assert "ends at -31, below a random policy's -10" in found["no_better_than_random"].seen
+
+
+@pytest.mark.parametrize("kind", ["vector", "grid", "pixels"])
+def test_no_advice_names_what_is_already_on(kind):
+    s = resolve(Task(kind), None, {})
+    failing = {"eval_return": [9, -5, -5], "random_return": [0] * 3, "q_mean": [1e6] * 3}
+    found = diagnosed(s, **failing, eval_top_action=[1] * 3, dead_units=[1] * 3)
+    assert {"collapse", "exploding_q", "one_action"} <= found.keys()
+    for finding in found.values():
+        assert all(str(getattr(s, name)) != value for name, value in advised(finding).items())
 
 
 def test_solved_then_collapsed():
@@ -70,6 +126,7 @@ def test_plays_worse_than_it_trained():
     assert "no better than a random policy's" in found["no_better_than_random"]
 
 
+@pytest.mark.slow
 def test_the_categorical_support_is_too_narrow():
     run = quick(probes.Constant, head="categorical", v_min=-2, v_max=2, steps=1000, log_every=250)
     assert "outside the atoms" in symptoms(run)["clipped_support"]
@@ -83,6 +140,7 @@ def test_the_categorical_support_is_too_narrow():
         ("dqnx/Corridor-v0", {"preset": "rainbow", "steps": 3000, "eval_every": 1000}),
     ],
 )
+@pytest.mark.slow
 def test_healthy_runs_raise_nothing(env, settings):
     assert symptoms(train(env, **settings)) == {}
 

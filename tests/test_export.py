@@ -38,6 +38,7 @@ POOLED = {"still_weight": 0.25, "pool_lines": True}
         (MIXED, SCALED | {"frame_stack": 2, "max_image_size": 16, "gradient_steps": 1} | POOLED),
     ],
 )
+@pytest.mark.slow
 def test_onnx_agrees_with_the_agent(space, settings, tmp_path):
     actions = spaces.MultiDiscrete([2, 3], start=[1, -1])
     agent = quick(lambda: probes.Cue(space, actions), steps=64, **settings).last
@@ -62,6 +63,7 @@ def test_onnx_agrees_with_the_agent(space, settings, tmp_path):
         np.testing.assert_array_equal(masked, agent.act(batch, mask=mask))
 
 
+@pytest.mark.slow
 def test_the_command_and_its_refusals(cli):
     quick(probes.Masked, steps=32, out="run")
     assert cli("export", "run", "agent.onnx")[0] == 0

@@ -8,6 +8,7 @@ import dqnx
 
 
 @pytest.mark.parametrize("length", [{"steps": 1000}, {"episodes": 70, "held_actions": 0}])
+@pytest.mark.slow
 def test_both_feeds_give_the_same_run(length):
     settings = {"overlap": False, "frame_stack": 2, "eval_episodes": 2, "log_every": 300} | length
     compiled, stepped = (train(env, **settings) for env in (probes.Walk, probes.PythonWalk))
@@ -18,6 +19,7 @@ def test_both_feeds_give_the_same_run(length):
         np.testing.assert_allclose(one, other, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_compiled_env_with_a_dict_and_a_mask():
     agent = quick(probes.JaxCoin, steps=1000).last
     assert dqnx.evaluate(agent, probes.JaxCoin, episodes=60).mean == 1
@@ -31,6 +33,7 @@ def test_nan_from_a_compiled_env_stops_the_run():
         quick(probes.JaxCoin(poison=True))
 
 
+@pytest.mark.slow
 def test_an_agent_from_pgx_plays_the_original_minatar():
     import minatar.gym
 

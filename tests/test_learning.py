@@ -141,6 +141,7 @@ class Pixel(probes.Probe):
         return self.begin()[0], reward, True, False, {}
 
 
+@pytest.mark.slow
 def test_the_default_learns_exact_places_while_it_shifts():
     run = train(Pixel, steps=3000, shift_starts=0, eval_every=0, buffer_size=3000)
     assert dqnx.evaluate(run.last, Pixel, episodes=20).mean == 1
@@ -155,6 +156,7 @@ def test_the_default_learns_exact_places_while_it_shifts():
         ("forget_first", 0, 500),
     ],
 )
+@pytest.mark.slow
 def test_each_schedule_of_the_pixel_default_reaches_the_run(schedule, late, early):
     def learned(value):
         settings = {"steps": 768, "buffer_size": 800, "net_arch": [8], "conv_arch": [2, 4, 4]}

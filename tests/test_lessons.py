@@ -8,6 +8,7 @@ import pytest
 import dqnx
 from dqnx.lessons import LESSONS
 
+pytestmark = pytest.mark.slow
 EXACT = [[3.122, 4.58], [3.122, 6.2], [4.58, 8], [6.2, 10]]
 
 

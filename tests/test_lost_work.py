@@ -87,10 +87,10 @@ def test_a_log_lacks_a_column_that_came_later():
 def test_a_failed_append_loses_no_row(tmp_path, monkeypatch):
     append = RunFolder.append_row
 
-    def failing(folder, row):
+    def failing(folder, row, names):
         if row["step"] == 100:
             raise OSError(errno.EIO, "Input/output error")
-        append(folder, row)
+        append(folder, row, names)
 
     monkeypatch.setattr(RunFolder, "append_row", failing)
     quick("CartPole-v1", **LOGGED, out=tmp_path)
@@ -133,6 +133,7 @@ def test_a_failure_after_the_playoff_keeps_the_same_agent(tmp_path, monkeypatch)
 
 
 @pytest.mark.parametrize("signals", [1, 2])
+@pytest.mark.slow
 def test_a_hung_env_still_leaves_a_checkpoint(start, probes_file, tmp_path, signals):
     process = start("train", f"{probes_file}:Faulty", "--env-kwargs", "fault=hang", "--out", "run")
     assert process.stdout.readline() == "hung\n"

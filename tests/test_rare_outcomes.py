@@ -21,6 +21,7 @@ from dqnx.settings import Task, resolve
     [Box(0, 1, (1,)), Box(0, 1, (5, 5, 1), bool), Box(0, 255, (28, 28), np.uint8)],
     ids=["vector", "grid", "pixels"],
 )
+@pytest.mark.slow
 def test_the_default_q_is_the_mean_of_what_was_paid(space):
     learner = dqnx.Learner(space, Discrete(1), learning_rate=1e-4, buffer_size=20_000)
     seen, values = np.zeros(space.shape, space.dtype), []

@@ -60,6 +60,7 @@ def test_what_a_box_is_taken_for(space, highest, role, kind):
     assert (parts[0].role, kind_of(parts)) == (role, kind)
 
 
+@pytest.mark.slow
 def test_read_as_names_keys_and_the_first_lines_say_what_was_decided(capsys):
     inner = spaces.Dict(map=Box(0, 3, (6, 6), int), view=Box(0, 1, (8, 8)))
     space = spaces.Dict(day=spaces.Discrete(7), floor=Box(1, 9, (), int), world=inner)
@@ -106,6 +107,7 @@ def spiking(bit, draws, share=0.03, spike=-1e7):
     ],
     ids=["window", "timestamps", "sloppy", "ids", "int32", "spikes", "many"],
 )
+@pytest.mark.slow
 def test_the_default_finds_a_bit_that_is_easily_lost(space, show, least):
     make = functools.partial(probes.Guess, space, show)
     agent = train(make, steps=5000, eval_every=0).last
@@ -167,6 +169,7 @@ class Cells(probes.Probe):
 
 
 @pytest.mark.parametrize("stack", [1, 2])
+@pytest.mark.slow
 def test_a_mask_in_the_observation_is_obeyed(stack, tmp_path):
     agent = quick(Cells, steps=200, eval_every=100, frame_stack=stack).agent
     masks = np.eye(3, dtype=np.int8)
@@ -201,6 +204,7 @@ def test_a_mask_of_another_length_is_refused_with_the_cure():
     ],
     ids=["symbol", "code", "byte", "size", "mask"],
 )
+@pytest.mark.slow
 def test_a_compiled_env_gets_the_errors_of_a_python_one(space, good, bad, words):
     masked = isinstance(space, spaces.MultiBinary)
 

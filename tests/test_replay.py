@@ -77,6 +77,7 @@ def window(steps, start, envs, gamma, n, stop_flags):
     spare=st.integers(0, 2),
     forget=st.sampled_from([0, 7, 30, 1000]),
 )
+@pytest.mark.slow
 def test_replay_is_a_plain_list(
     size, envs, chunk, stack, n, end_chance, tight, stop_flags, spare, forget
 ):
@@ -133,6 +134,7 @@ def test_uniform_draws_cover_what_is_held_and_nothing_else():
     assert weights is None
 
 
+@pytest.mark.slow
 def test_priorities_do_not_drift_over_many_updates():
     ring, replay = filled([0] * 4, size=1000)
     sampler, steps = Prioritized(ring, 1.0, Ramp(1, 1)), jnp.arange(4)
@@ -150,6 +152,7 @@ def test_priorities_do_not_drift_over_many_updates():
 
 @settings(max_examples=8)
 @given(size=st.integers(1, 5000), seed=st.integers(0, 99))
+@pytest.mark.slow
 def test_the_sum_tree_matches_a_cumulative_sum(size, seed):
     generator, values, tree = np.random.default_rng(seed), np.zeros(size), sum_tree.empty(size)
     update = jax.jit(sum_tree.update)

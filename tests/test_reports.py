@@ -28,6 +28,7 @@ class Page(html.parser.HTMLParser):
         self.text += data
 
 
+@pytest.mark.slow
 def test_one_offline_page_with_bands_differences_and_names_as_text(cli):
     name = "<img src=x onerror=a()>&"
     for seed in range(3):
@@ -71,6 +72,7 @@ def test_a_video_has_a_frame_for_each_step(cli, name):
     assert len(imageio.mimread(name)) == 4
 
 
+@pytest.mark.slow
 def test_an_env_that_draws_nothing_shows_its_image_or_is_refused(tmp_path):
     dqnx.play(quick(probes.Spot, steps=16 * 2).last, tmp_path / "spot.gif", probes.Spot)
     with Image.open(tmp_path / "spot.gif") as image:

@@ -21,6 +21,7 @@ def resume(folder, **options):
 
 
 @pytest.mark.parametrize("env", ["CartPole-v1", "LunarLander-v3", "Taxi-v4", probes.JaxCoin])
+@pytest.mark.slow
 def test_a_stop_changes_nothing(env, tmp_path, caplog):
     settings = BUSY | {"steps": 3000, "buffer_size": 700, "frame_stack": 2}
     whole = train(env, **settings)
@@ -43,6 +44,7 @@ def test_extending_a_run_restarts_no_schedule(tmp_path):
         resume(tmp_path, steps=1000)
 
 
+@pytest.mark.slow
 def test_real_processes_killed_at_random_moments(start, tmp_path):
     settings = BUSY | {"steps": 40_000, "checkpoint_every": 500, "buffer_size": 3000}
     whole = train("LunarLander-v3", **settings)

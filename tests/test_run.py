@@ -48,6 +48,7 @@ def test_no_two_episodes_share_a_seed():
 
 
 @pytest.mark.parametrize("envs", [1, 3, 4])
+@pytest.mark.slow
 def test_periods_do_not_depend_on_the_number_of_envs(envs):
     feed = new_feed(steps=10_020, num_envs=envs, target_update_interval=501, preset="vanilla")
     target, copies = np.array(feed.state.learner.target.weights[0]), 0
@@ -107,6 +108,7 @@ def test_a_copy_of_a_ring_would_be_seen():
     ("env", "preset"),
     [("CartPole-v1", None), ("CartPole-v1", "vanilla"), (probes.Spot, None), (probes.Walk, None)],
 )
+@pytest.mark.slow
 def test_replay_is_updated_in_place(env, preset):
     size = 150_000 if env is probes.Spot else 500_000
     feed = new_feed(env, preset, buffer_size=size, prioritized=True)
@@ -123,6 +125,7 @@ def test_replay_is_updated_in_place(env, preset):
     assert not copies_of([replay.frames, replay.records, state.learner.sampler.tree[0]], compiled)
 
 
+@pytest.mark.slow
 def test_nothing_is_traced_again_in_a_run_or_for_another_seed(monkeypatch):
     traces, label = [], TemporalDifference.label
     monkeypatch.setattr(TemporalDifference, "label", lambda *a: traces.append(1) or label(*a))
@@ -131,6 +134,7 @@ def test_nothing_is_traced_again_in_a_run_or_for_another_seed(monkeypatch):
     assert traces == [1]
 
 
+@pytest.mark.slow
 def test_a_part_that_has_changed_is_traced_again():
     @dataclasses.dataclass
     class Bonus:
@@ -163,6 +167,7 @@ def test_one_instance_is_never_copied_and_is_evaluated_between_episodes():
     assert (env.abandoned, env.closed, run.settings.num_envs) == (0, False, 1)
 
 
+@pytest.mark.slow
 def test_eval_env_and_init(tmp_path):
     settings = {"eval_env": lambda: probes.Constant(reward=3), "eval_every": 3000}
     first = quick(probes.Constant, **settings, scale_values=True, out=tmp_path)
@@ -287,6 +292,7 @@ def test_a_diverging_loss_stops_the_run():
         quick("CartPole-v1", optimizer="sgd", learning_rate=10, max_grad_norm=0)
 
 
+@pytest.mark.slow
 def test_workers_change_nothing():
     settings = {"steps": 400, "num_envs": 4}
     inside, outside = (quick("CartPole-v1", **settings, workers=n).last for n in (0, 2))
@@ -297,6 +303,7 @@ def test_workers_change_nothing():
     ("fault", "words"),
     [("raise", "the simulator broke"), ("exit", "exit code 3"), ("reward", "step 73, env 0")],
 )
+@pytest.mark.slow
 def test_a_failing_worker_ends_the_run_with_its_error(fault, words):
     with pytest.raises(dqnx.RunError, match=words):
         quick(lambda: probes.Faulty(fault), num_envs=2, workers=2)

@@ -140,9 +140,10 @@ def test_every_change_that_a_setting_causes_in_another_is_said(kind, preset):
         s = resolve(task, preset, given)
         changed = {n for n, v in s.as_dict().items() if v != usual[n] and n not in given}
         said = {sentence.split()[4] for sentence in side_effects(task, preset, given, s)}
-        assert said == changed
+        assert said == changed - {"auto_stop"}  # The budget has a line of its own.
 
 
+@pytest.mark.slow
 def test_a_run_says_what_a_given_setting_has_changed(capsys):
     dqnx.train("CartPole-v1", steps=320, eval_every=0, target_update_interval=64)
     said = "Giving target_update_interval also sets tau to 1.0, in place of 0.2."

@@ -59,6 +59,7 @@ def test_frames_keep_every_value_one_at_a_time_and_in_batches(space):
 
 @settings(max_examples=8)
 @given(observation_spaces, st.sampled_from([1, 2]))
+@pytest.mark.slow
 def test_generated_spaces_train_unwrapped(tmp_path_factory, space, stack):
     def make():
         return probes.Cue(space)
@@ -168,7 +169,7 @@ def with_spaces(seen, actions=probes.Probe.action_space):
         (with_spaces(spaces.Text(4)), "Text space"),
         (
             with_spaces(spaces.Dict(x=spaces.Discrete(2), say=spaces.Text(4))),
-            "FilterObservation.*'say'",
+            r"'say'.*FilterObservation\(\['x'\]\)",
         ),
         (with_spaces(spaces.Discrete(2), spaces.MultiBinary(40)), "limit is 4,096"),
         (lambda shared=probes.Constant(): shared, "same env twice"),  # noqa: B008

@@ -28,6 +28,7 @@ def assert_as_recorded(found, expected):
 
 
 @pytest.mark.parametrize(("root", "name"), RECORDED, ids=lambda part: Path(part).name)
+@pytest.mark.slow
 def test_it_opens_and_goes_on_as_recorded(root, name, tmp_path, caplog):
     folder = shutil.copytree(root / name, tmp_path / name)
     assert_as_recorded(stored.resume(name, folder), RECORDED[root, name])

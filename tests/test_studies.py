@@ -106,6 +106,7 @@ def test_a_sweep_is_ordinary_runs_and_survives_failures(tmp_path):
     assert same_weights(cell, quick(env, **SHORT, seed=1).agent)
 
 
+@pytest.mark.slow
 def test_the_same_command_finishes_a_killed_sweep(start, cli):
     words = ["sweep", CORRIDOR, "--preset", "textbook", "--episodes", 600, "--out", "s"]
     words += ["--vary", "net_arch=[16],[8,8]", "--seeds", 3, "--checkpoint-every", 500]
@@ -131,6 +132,7 @@ def test_a_bad_grid_is_refused_before_any_work(cli, vary):
     assert not Path("s").exists()
 
 
+@pytest.mark.slow
 def test_tune_checks_the_winner_and_goes_on(tmp_path):
     fixed = {name: SHORT[name] for name in SHORT.keys() - {"learning_rate"}}
     fixed |= {"n_steps": 1, "batch_size": 32, "held_actions": 0, "tau": 1, "optimizer": "sgd"}
@@ -219,6 +221,7 @@ def cluster(monkeypatch):
                 node.stdout.close()
 
 
+@pytest.mark.slow
 def test_a_ray_sweep_outlives_a_node(cluster, tmp_path):
     address, second = cluster
     busy = tmp_path / "the second node has a job"

@@ -115,6 +115,7 @@ def test_a_feature_and_a_reward_that_wake_up_late():
 @pytest.mark.parametrize(
     ("env", "goal"), [("FrozenLake-v1", 0.7), ("CliffWalking-v1", -13), ("Taxi-v4", 7.63)]
 )
+@pytest.mark.slow
 def test_defaults_solve_the_toy_text_tasks(env, goal):
     """In two seeds of three, so that one unlucky run decides nothing."""
     solved = 0
@@ -134,6 +135,7 @@ def test_defaults_solve_the_toy_text_tasks(env, goal):
         {"shape": (130, 200)},
     ],
 )
+@pytest.mark.slow
 def test_defaults_learn_from_pixels(picture):
     run = train(probes.Spot, env_kwargs=picture, steps=2000, eval_every=0, buffer_size=2000)
     assert dqnx.evaluate(run.agent, probes.Spot, episodes=30).mean == 1

@@ -51,6 +51,7 @@ class Everything(probes.Probe):
 
 
 @pytest.mark.parametrize("switches", COMBINATIONS, ids=str)
+@pytest.mark.slow
 def test_variants_combine_learn_and_resume_exactly(switches, tmp_path):
     settings = switches | {"steps": 1200, "conv_arch": [4, 4, 4], "learning_rate": 3e-3}
     settings |= {"max_shift": 0.25, "pool_lines": True} if switches["double"] else {}
@@ -63,6 +64,7 @@ def test_variants_combine_learn_and_resume_exactly(switches, tmp_path):
 
 
 @pytest.mark.parametrize("head", HEADS[1:])
+@pytest.mark.slow
 def test_distributional_heads_recover_a_two_point_return(head):
     agent = quick(probes.Coin, head=head, scale_values=True, epsilon_end=1).last
     returns, chances = agent.distribution([0])
@@ -137,6 +139,7 @@ def test_conv_init_sizes_kernels_unless_init_range_is_given(init_range, bound):
     assert not conv.bias.any()
 
 
+@pytest.mark.slow
 def test_rainbow_solves_cartpole():
     run = train("CartPole-v1", preset="rainbow", target_return=475)
     assert run.stopped_by == "target_return"

@@ -36,10 +36,11 @@ class Agent:
     policy: Policy  # as NumPy arrays
     settings: Settings
     env: str | None = None
-    # What making that env again needs from the user: "env", "env_kwargs", or nothing.
+    # What making that env again needs from the user: any of "env", "env_kwargs", "wrappers".
     needs: tuple[str, ...] = ()
     step: int = 0
     score: float | None = None  # in the evaluation at that step, if there was one
+    wrappers: tuple[Any, ...] = ()  # of that env, until the agent is saved
 
     def act(self, observation: Any, mask: Any = None) -> Any:
         """The best allowed action for one observation, or an array of them for a batch."""

@@ -12,12 +12,13 @@ from dqnx.envs.sources import is_public_id, open_source
 from dqnx.errors import InputError
 from dqnx.run import choices
 from dqnx.run.display import Display
-from dqnx.run.introduction import introduce
+from dqnx.run.introduction import conclude, introduce
 from dqnx.run.loop import Loop
 from dqnx.run.plan import Plan, plan_run, plan_with
 from dqnx.run.recorder import Recorder
 from dqnx.run.result import Progress, Run
 from dqnx.settings import Settings, parse_settings, storable
+from dqnx.settings.declaration import MAX_STEPS
 from dqnx.spaces import Layout, Part
 from dqnx.storage.files import damaged
 from dqnx.storage.folder import RunFolder
@@ -32,6 +33,7 @@ def train(
     preset: str | None = None,
     out: str | Path | None = None,
     eval_env: Any = None,
+    wrappers: Any = None,
     init: Agent | str | Path | None = None,
     callback: Callback | None = None,
     network: Any = None,
@@ -42,13 +44,16 @@ def train(
 ) -> Run:
     """Trains a DQN on `env`: an id, `file.py:name`, a function that makes an env, or one env.
 
-    `out` is a new run folder; without it nothing is written. `init` gives the first weights and
-    scaling. `callback` gets each log row as a `Progress`, and stops the run by returning True.
+    `wrappers` are put around each copy of it. With no `steps`, `episodes` or `minutes`, the run
+    goes on while it improves. `out` is a new run folder; without it nothing is written. `init`
+    gives the first weights and scaling.
+    `callback` gets each log row as a `Progress`, and stops the run by returning True.
     `network`, `target` and `exploration` replace the built-in parts. `dqnx.Settings` lists the
     settings.
     """
     folder = None if out is None else RunFolder(out)
-    code = {"eval_env": eval_env, "init": init} | OwnParts(network, target, exploration)._asdict()
+    code = {"eval_env": eval_env, "init": init, "wrappers": wrappers}
+    code |= OwnParts(network, target, exploration)._asdict()
     return begin(env, preset, folder, code, settings, callback, progress)
 
 
@@ -90,8 +95,10 @@ def resume(
     *,
     steps: int | None = None,
     episodes: int | None = None,
+    minutes: float | None = None,
     env: Any = None,
     eval_env: Any = None,
+    wrappers: Any = None,
     env_kwargs: dict[str, Any] | None = None,
     callback: Callback | None = None,
     network: Any = None,
@@ -99,7 +106,7 @@ def resume(
     exploration: Any = None,
     progress: bool = True,
 ) -> Run:
-    """Goes on with a run as if it had never stopped. `steps` or `episodes` is a new total.
+    """Goes on with a run as if it had never stopped. A budget that is given is a new total.
 
     Files hold no code, so whatever was the user's own in `train` is given again.
     """
@@ -112,15 +119,16 @@ def resume(
             raise InputError(f"{home.path} holds a Learner. Open it with dqnx.Learner.load.")
         home.check_resumable()
         code = {"env": env, "eval_env": eval_env, "env_kwargs": env_kwargs}
+        code["wrappers"] = wrappers or None
         choices.check_needs(manifest, own._asdict() | code)
         for given, stored in (env, manifest.env), (eval_env, manifest.eval_env):
             if given is None and stored and not is_public_id(stored):
                 raise damaged(home.path, f"it gives the code {stored!r} as a plain env id")
-        s = _extended(home, manifest.settings, steps, episodes)
+        s = _extended(home, manifest.settings, steps, episodes, minutes)
         extra = parse_settings({"env_kwargs": env_kwargs})["env_kwargs"]
         s = dataclasses.replace(s, env_kwargs=s.env_kwargs | extra)
         source = stack.enter_context(
-            open_source(manifest.env if env is None else env, s.env_kwargs)
+            open_source(manifest.env if env is None else env, s.env_kwargs, wrappers)
         )
         if source.one_copy and s.num_envs > 1:
             raise InputError(f"This run has {s.num_envs} envs. Give a function that makes one.")
@@ -139,9 +147,11 @@ def resume(
         return _carry_out(plan, home, callback, progress)
 
 
-def _extended(home: RunFolder, s: Settings, steps: int | None, episodes: int | None) -> Settings:
+def _extended(
+    home: RunFolder, s: Settings, steps: int | None, episodes: int | None, minutes: float | None
+) -> Settings:
     total = parse_settings({"steps": steps, "episodes": episodes})
-    if not total:
+    if not total and minutes is None:
         return s
     facts = home.checkpoint.facts()
     for unit, count in total.items():
@@ -151,17 +161,21 @@ def _extended(home: RunFolder, s: Settings, steps: int | None, episodes: int | N
             )
     # Asking for more of a run that met its target means going past that target.
     solved = facts.get("marks", {}).get("solved")
-    return dataclasses.replace(s, **total, target_return=None if solved else s.target_return)
+    budget = (total or {"steps": MAX_STEPS, "episodes": None}) | parse_settings(
+        {"minutes": minutes}
+    )
+    target = None if solved else s.target_return
+    return dataclasses.replace(s, **budget, auto_stop=False, target_return=target)
 
 
 def _carry_out(plan: Plan, folder: RunFolder | None, callback: Callback | None, shown: bool) -> Run:
-    s, display = plan.settings, Display(plan.settings, shown)
+    display = Display(plan.settings, shown)
     loop = Loop(plan, Recorder(folder), display, callback)
     for line in introduce(plan, folder.path if folder else None):
         display.say(line)
     run = loop.run()
-    if run.stopped_by == "target_return":
-        display.say(f"Fresh episodes confirm the target of {s.target_return:g}.")
+    if ending := conclude(run):
+        display.say(ending)
     for finding in run.diagnose():
         display.say(f"Diagnosis: {finding}")
     return run

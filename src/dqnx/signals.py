@@ -17,6 +17,8 @@ class StopRequest:
     def __init__(self, may_break: Callable[[], bool] | None = None):
         self.requested, self._may_break = False, may_break
         self._over = threading.Event()
+        # Collecting stops for a request, and also when the time is up.
+        self.pausing = False
 
     @contextlib.contextmanager
     def listening(self, *numbers: int) -> Iterator[None]:
@@ -30,10 +32,23 @@ class StopRequest:
             for number, handler in before.items():
                 signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
+    @contextlib.contextmanager
+    def pausing_after(self, seconds: float) -> Iterator[None]:
+        def pause() -> None:
+            self.pausing = True
+
+        timer = threading.Timer(min(seconds, threading.TIMEOUT_MAX), pause)
+        self.pausing |= seconds <= 0
+        timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+
     def _handle(self, number: int, frame: Any) -> None:
         if self.requested:
             raise KeyboardInterrupt
-        self.requested = True
+        self.requested = self.pausing = True
         if self._may_break:
             threading.Thread(target=self._insist, args=(number,), daemon=True).start()
 

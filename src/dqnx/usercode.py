@@ -1,5 +1,6 @@
 """Finds the object that a user names as `file.py:name` or `package.module:name`."""
 
+import ast
 import functools
 import importlib
 import importlib.util
@@ -53,6 +54,45 @@ def find(reference: Any) -> Any:
     if not hasattr(module, name):
         raise InputError(f"{where} defines no {name!r}.{nearest(name, dir(module))}")
     return getattr(module, name)
+
+
+def find_wrappers(wrappers: Any) -> tuple[Any, ...]:
+    """Each is a class or a function from an env to an env, or names one, with any arguments after
+    the env: `gymnasium.wrappers:TimeLimit(max_episode_steps=50)`."""
+    if wrappers is None:
+        return ()
+    return tuple(map(_find_wrapper, wrappers if isinstance(wrappers, list | tuple) else [wrappers]))
+
+
+def _find_wrapper(reference: Any) -> Any:
+    if not isinstance(reference, str):
+        if not callable(reference):
+            raise InputError(
+                f"A wrapper is a class or a function, or names one, not {reference!r}."
+            )
+        return reference
+    name, bracket, rest = reference.strip().partition("(")
+    wrapper = _find_wrapper(find(name if ":" in name else ":".join(name.rsplit(".", 1))))
+    if not bracket:
+        return wrapper
+    try:
+        call: Any = ast.parse(f"call({rest}", mode="eval").body
+        arguments = [ast.literal_eval(argument) for argument in call.args]
+        keywords = {keyword.arg: ast.literal_eval(keyword.value) for keyword in call.keywords}
+    except (SyntaxError, ValueError, AttributeError) as error:
+        raise InputError(
+            f"The arguments in {reference!r} must be plain values, such as 5 or ['image']."
+        ) from error
+    return _WithArguments(name, wrapper, arguments, keywords)
+
+
+class _WithArguments:
+    def __init__(self, name: str, wrapper: Any, arguments: list[Any], keywords: dict[str, Any]):
+        self.__name__, self.call = name, (wrapper, arguments, keywords)
+
+    def __call__(self, env: Any) -> Any:
+        wrapper, arguments, keywords = self.call
+        return wrapper(env, *arguments, **keywords)
 
 
 def describe(thing: Any) -> str:

@@ -149,6 +149,7 @@ class HeldActions(Explorer):
     share: float
     inner: Explorer = EPSILON_GREEDY
     highest_epsilon: float = 1.0
+    search_share: float = 1.0  # in place of `share`, while rewards have told nothing
 
     def first_memory(self, envs: int) -> Nested:
         """For each env: whether it is in a phase of holding, the action, and the steps left."""
@@ -172,7 +173,9 @@ class HeldActions(Explorer):
         least_epsilon = min(SEARCHING_EPSILON, self.highest_epsilon) * searching
         view = view._replace(epsilon=jnp.maximum(view.epsilon, least_epsilon))
         proposed, inner = self.inner.choose(view, memory.inner, knowledge.inner)
-        hold = jax.vmap(self._hold, in_axes=(0, 0, 0, 0, 0, None))
+        envs = len(view.q)
+        searching &= jnp.arange(envs) < self.search_share * envs
+        hold = jax.vmap(self._hold)
         actions, own = hold(view.q, view.epsilon, view.keys, proposed, memory.own, searching)
         return actions, Nested(own, inner)
 

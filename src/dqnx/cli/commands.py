@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import dqnx
+from dqnx import usercode
 from dqnx.errors import InputError
 from dqnx.settings import DECLARED, check_preset, parse_settings, read_config
 
@@ -36,16 +37,21 @@ def resume(**options: Any) -> None:
 
 
 def evaluate(run: str, network: str | None, as_json: bool, **options: Any) -> None:
-    """Score an agent's greedy play on fresh episodes."""
-    result = _api("evaluate")(_api("load")(run, network=network), **options)
+    """Score an agent's greedy play, or a rule given as file.py:name, on fresh episodes."""
+    is_rule = ".py:" in run and not Path(run).exists()
+    player = usercode.find(run) if is_rule else _api("load")(run, network=network)
+    result = _api("evaluate")(player, **options)
     if as_json:
         lists = {"returns": result.returns.tolist(), "lengths": result.lengths.tolist()}
+        lists["info"] = result.info
         print(json.dumps({"mean": result.mean, "std": result.std, "capped": result.capped} | lists))
     else:
         print(
             f"Mean return {result.mean:.6g} over {len(result.returns)} greedy episodes "
             f"(std {result.std:.3g}, from {result.returns.min():.6g} to {result.returns.max():.6g})"
         )
+        for name, value in result.info.items():
+            print(f"Mean {name} {value:.6g}")
 
 
 def play(run: str, network: str | None, **options: Any) -> None:

@@ -28,6 +28,10 @@ class Parser(argparse.ArgumentParser):
         for part in parts or OwnParts._fields:
             self.add_argument(f"--{part}", metavar="FILE.py:NAME", help=f"your own {part}= part")
 
+    def add_wrappers(self) -> None:
+        about = 'put around the env, as "module:Name" or "module:Name(size=5)"; may be repeated'
+        self.add_argument("--wrapper", dest="wrappers", action="append", metavar="NAME", help=about)
+
     def add_agent(self) -> None:
         self.add_argument("run", help=_RUN)
         self.add_parts("network")
@@ -36,6 +40,7 @@ class Parser(argparse.ArgumentParser):
         self.add_agent()
         self.add_argument("--env", help=f"{_ENV} (default: the agent's own)")
         self.add_argument("--env-kwargs", nargs="+", action=Words, metavar="KEY=VALUE")
+        self.add_wrappers()
         self.add_argument("--episodes", default=episodes, help=f"(default: {episodes})")
         self.add_argument("--seed", default=0)
         self.add_argument("--max-steps", help="cut an episode at this length")
@@ -45,6 +50,7 @@ class Parser(argparse.ArgumentParser):
         self.add_argument("--preset", help=f"one of {', '.join(PRESETS)}")
         self.add_argument("--config", metavar="FILE.toml", help="settings; flags win over it")
         self.add_argument("--eval-env", help="evaluate on this env instead")
+        self.add_wrappers()
         self.add_argument("--init", help=f"start from the weights and scaling of {_RUN}")
         self.add_parts()
         self.add_quiet()
@@ -104,6 +110,8 @@ def build(show_all: bool = False) -> tuple[Parser, dict[str, Parser]]:
     parser.add_argument("folder", metavar="DIR")
     parser.add_argument("--steps", help="a new total")
     parser.add_argument("--episodes", help="a new total, in episodes")
+    parser.add_argument("--minutes", help="a new total, in minutes")
+    parser.add_wrappers()
     parser.add_argument("--env", help="the env again, if it is your own code")
     parser.add_argument("--env-kwargs", nargs="+", action=Words, metavar="KEY=VALUE")
     parser.add_argument("--eval-env", help="the same for the evaluation env")

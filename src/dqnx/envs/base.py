@@ -42,6 +42,10 @@ class Pool(abc.ABC):
     def step(self, actions: Sequence[int | None]) -> list[Outcome]:
         """Takes an action index for each env, or None for one that is not playing."""
 
+    def final_numbers(self, index: int) -> dict[str, float]:
+        """Those in the `info` of the step that last ended that env's episode."""
+        return {}
+
     def generator_states(self, index: int) -> bytes:
         """Changes whenever that env draws a random number. Only asked of one that may repeat."""
         raise NotImplementedError
@@ -55,6 +59,7 @@ class Source(Interface, abc.ABC):
 
     name: str
     given: Any  # what the user gave as the env
+    wrappers: tuple[Any, ...] = ()
     time_limit: int | None = None
     # The name is an id that runs none of the user's code, so a file may name it.
     public = False

@@ -16,8 +16,7 @@ from dqnx.envs.gym_pool import GymPool, close_env, mask_reader, reset_env
 from dqnx.envs.workers import WorkerPool
 from dqnx.errors import BadValue, InputError
 from dqnx.settings import Settings
-from dqnx.spaces import Actions, Layout
-from dqnx.spaces.reading import leaves_of
+from dqnx.spaces import Layout
 
 
 class GymSource(Source):
@@ -30,8 +29,6 @@ class GymSource(Source):
         self.observation_space, self.action_space = first.observation_space, first.action_space
         self.time_limit = wrappers.time_limit_of(first)
         try:
-            list(leaves_of(self.observation_space))
-            Actions.of(self.action_space)
             observation, info = reset_env(first, 0)
             self.first_observation = copy.deepcopy(observation)
             self.masked = mask_reader(first)(info) is not None

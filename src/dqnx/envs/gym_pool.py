@@ -1,9 +1,13 @@
 """Steps envs with Gymnasium's interface, and holds them to it."""
 
+import itertools
+import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import gymnasium
+import numpy as np
 
 from dqnx.envs import chance
 from dqnx.envs.base import IDLE, Outcome, Pool
@@ -12,6 +16,7 @@ from dqnx.replay.flags import checked_ending
 from dqnx.spaces import Layout
 from dqnx.spaces.checks import checked_reward
 
+MOST_NUMBERS = 16  # of an episode's last info
 _RESET = "Gymnasium's reset(seed=, options=) returns (observation, info)"
 _STEP = "step returns five values: (observation, reward, terminated, truncated, info)"
 _OLD_API = f"This env has the old gym API. {_RESET} and its {_STEP}."
@@ -46,6 +51,17 @@ def mask_reader(env: Any) -> Callable[[Mapping[str, Any]], Any]:
     return lambda info: info["action_mask"] if "action_mask" in _checked_info(info) else method()
 
 
+def numbers_in(info: Any) -> dict[str, float]:
+    """By names that are safe in any table."""
+    numbers = (
+        (re.sub(r"\W", "_", str(key).lower(), flags=re.ASCII)[:40], float(value))
+        for key, value in _checked_info(info).items()
+        if isinstance(value, int | float | np.integer | np.floating | np.bool_)
+        and math.isfinite(value)
+    )
+    return dict(itertools.islice(numbers, MOST_NUMBERS))
+
+
 def close_env(env: Any) -> None:
     getattr(env, "close", lambda: None)()
 
@@ -56,6 +72,7 @@ class GymPool(Pool):
         self._owned, self._first_index = owned, first_index
         self._masks = [mask_reader(env) for env in envs]
         self.size = len(envs)
+        self._final_numbers: dict[int, dict[str, float]] = {}
 
     def reset(self, index: int, seed: int) -> bytes:
         observation, info = reset_env(self.envs[index], seed)
@@ -81,6 +98,8 @@ class GymPool(Pool):
                 plain = not masked and type(info) is dict and "action_mask" not in info
                 frame = encode(seen) if plain else self._frame(index, seen, info, flags > 0)
                 outcomes.append((frame, checked_reward(reward), flags))
+                if flags:
+                    self._final_numbers[index] = numbers_in(info)
         except BadValue as error:
             raise error.in_env(self._first_index + index) from error
         except ValueError as error:
@@ -91,6 +110,9 @@ class GymPool(Pool):
         except SystemExit as error:
             raise exited(error) from error
         return outcomes
+
+    def final_numbers(self, index: int) -> dict[str, float]:
+        return self._final_numbers[index]
 
     def generator_states(self, index: int) -> bytes:
         return chance.generator_states(self.envs[index])

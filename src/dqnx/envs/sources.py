@@ -16,6 +16,8 @@ from dqnx.errors import InputError, import_extra, missing_extra, nearest
 from dqnx.settings.env_kwargs import check_present
 from dqnx.xla.runtime import prepare_jax
 
+Wrappers = tuple[Any, ...]
+
 _ATARI_ID = re.compile(r"ALE/.*|.*NoFrameskip.*")
 _RETIRED_ATARI_ID = re.compile(r"(\w+)Deterministic-v[04]")
 _VERSIONED = re.compile(r".*-v\d+")
@@ -26,42 +28,58 @@ def is_public_id(name: str) -> bool:
     return ":" not in name
 
 
-def open_source(env: Any, env_kwargs: dict[str, Any]) -> Source:
+def open_source(env: Any, env_kwargs: dict[str, Any], wrappers: Any = None) -> Source:
     prepare_jax()
     check_present(env_kwargs)
-    source = _open(env, env_kwargs)
-    source.given = env
+    found = usercode.find_wrappers(wrappers)
+    source = _open(env, env_kwargs, found)
+    source.given, source.wrappers = env, found
     return source
 
 
-def _open(env: Any, env_kwargs: dict[str, Any]) -> Source:
+def _open(env: Any, env_kwargs: dict[str, Any], wrappers: Wrappers) -> Source:
     name = usercode.describe(env)
     if isinstance(env, str):
         where, _, last = env.rpartition(":")
         if not where:
-            return _from_id(env, env_kwargs)
+            return _from_id(env, env_kwargs, wrappers)
         if _VERSIONED.fullmatch(last):  # Gymnasium's form for a module that registers the id
             usercode.import_module(where)
-            source = _from_id(last, env_kwargs)
+            source = _from_id(last, env_kwargs, wrappers)
             source.name, source.public = env, False
             return source
         env = usercode.find(env)
     if is_env(env):
         if env_kwargs:
             raise InputError("env_kwargs cannot reach an env that is already made.")
-        return _from_instance(name, env, None, public=False)
+        return _from_instance(name, _wrapped(lambda: env, wrappers), None, public=False)
     if not callable(env):
         raise InputError(
             f"An env is an id, a function that makes one, or an instance; {env!r} is none of these."
         )
-    return _from_function(name, functools.partial(env, **env_kwargs), public=False)
+    return _from_function(name, functools.partial(env, **env_kwargs), wrappers, public=False)
 
 
-def _from_id(name: str, env_kwargs: dict[str, Any]) -> Source:
+def _wrapped(make: Any, wrappers: Wrappers, /, **kwargs: Any) -> Any:
+    env = make(**kwargs)
+    if wrappers and isinstance(env, CompiledEnv):
+        raise InputError("An env in JAX takes no wrappers. Write them into a CompiledEnv.")
+    for wrapper in wrappers:
+        try:
+            env = wrapper(env)
+        except (TypeError, AssertionError, ValueError) as error:
+            raise InputError(
+                f"The wrapper {usercode.describe(wrapper)} failed: {error}. "
+                'Its arguments go after its name, as in "module:Wrapper(size=5)".'
+            ) from error
+    return env
+
+
+def _from_id(name: str, env_kwargs: dict[str, Any], wrappers: Wrappers) -> Source:
     library, _, game = name.partition("/")
     if library in ADAPTERS:
         adapt = functools.partial(ADAPTERS[library], game, **env_kwargs)
-        return _from_function(name, adapt, public=True)
+        return _from_function(name, adapt, wrappers, public=True)
     if _ATARI_ID.fullmatch(name):
         import_extra("ale_py", "atari", name)
     elif name not in gymnasium.registry and importlib.util.find_spec("ale_py"):
@@ -79,12 +97,14 @@ def _from_id(name: str, env_kwargs: dict[str, Any]) -> Source:
     if spec.entry_point == "ale_py.env:AtariEnv":
         if not _ATARI_ID.fullmatch(name):
             raise _atari_ids(name.partition("-")[0].removesuffix("Deterministic"))
+        if wrappers:
+            raise InputError("Atari has its own preprocessing. To wrap a game, give a function.")
         from dqnx.envs.atari import AtariSource
 
         return AtariSource(spec, env_kwargs)
     # The spec, unlike the id, also works in a process where it was never registered.
     make = functools.partial(_make_registered, spec, **env_kwargs)
-    return _from_function(spec.id, make, public=True)
+    return _from_function(spec.id, make, wrappers, public=True)
 
 
 def _atari_ids(game: str) -> InputError:
@@ -97,7 +117,8 @@ def _make_registered(spec: Any, **kwargs: Any) -> gymnasium.Env:
     return gymnasium.make(spec.id, **{"disable_env_checker": True} | kwargs)
 
 
-def _from_function(name: str, make: Any, public: bool) -> Source:
+def _from_function(name: str, make: Any, wrappers: Wrappers, public: bool) -> Source:
+    make = functools.partial(_wrapped, make, wrappers)
     try:
         env = make()
     except InputError:

@@ -52,6 +52,9 @@ class WorkerPool(Pool):
     def reset(self, index: int, seed: int) -> bytes:
         return self._ask("reset", index, seed)
 
+    def final_numbers(self, index: int) -> dict[str, float]:
+        return self._ask("final_numbers", index)
+
     def generator_states(self, index: int) -> bytes:
         return self._ask("generator_states", index)
 

@@ -15,6 +15,7 @@ from dqnx.replay.flags import ENDED, TERMINAL
 from dqnx.seeds import derive_seed
 from dqnx.settings import Settings
 from dqnx.signals import StopRequest
+from dqnx.storage.metrics import mean_numbers
 
 UNLIMITED_ENV_CAP = 10_000
 # Episodes that leave nothing to chance are played for this many steps, and then only counted.
@@ -32,6 +33,7 @@ class Evaluation:
     predicted_q: float  # the mean over all steps of the taken action's Q
     earned: float  # the same mean of the discounted return that followed
     exact: bool  # every episode was the same, and the env drew no random number
+    info: dict[str, float]  # the mean of each number in the episodes' last info
 
     @property
     def mean(self) -> float:
@@ -56,6 +58,7 @@ class Episode:
     earned: float = 0.0
     reach: float = 1.0  # the summed discount with which the next reward counts for the steps so far
     checksum: int = 0
+    info: dict[str, float] = dataclasses.field(default_factory=dict)
 
     def add(self, q: float, outcome: Outcome, s: Settings, cap: int) -> bool:
         """Whether the episode is over."""
@@ -74,6 +77,11 @@ class Episode:
         return over
 
 
+def step_cap(source: Source, max_steps: int) -> int:
+    """By default one step past the env's own limit, which then ends the episode by itself."""
+    return max_steps or (source.time_limit or UNLIMITED_ENV_CAP - 1) + 1
+
+
 class Abandoned(Exception):
     """A stop was requested while an env was playing."""
 
@@ -81,8 +89,7 @@ class Abandoned(Exception):
 class Evaluator:
     def __init__(self, pool: Pool, source: Source, max_steps: int, stop: StopRequest | None = None):
         self.pool, self.stop = pool, stop or StopRequest()
-        # One step past the env's own limit, which then ends the episode by itself.
-        self.cap = max_steps or (source.time_limit or UNLIMITED_ENV_CAP - 1) + 1
+        self.cap = step_cap(source, max_steps)
         self._may_repeat, self._has_repeated = source.habits.may_repeat, False
         self._warned = False
 
@@ -95,7 +102,7 @@ class Evaluator:
         # An env that changes with no chance involved goes through its own data, within one copy.
         lanes = 1 if self._may_repeat else self.pool.size
         played += self._play(values, agent, seeds[len(played) :], counts, lanes)
-        result = _summed(played, counts, exact)
+        result = summed(played, counts, exact)
         if result.capped and not self._warned:
             self._warned = True
             logging.getLogger("dqnx").warning(
@@ -115,7 +122,7 @@ class Evaluator:
             return (1 + generator.random((len(stacks), layout.actions.count))) * allowed
 
         seeds, counts = [derive_seed(seed, n) for n in range(episodes)], [0] * layout.actions.count
-        return _summed(self._play(values, agent, seeds, counts, self.pool.size), counts, False)
+        return summed(self._play(values, agent, seeds, counts, self.pool.size), counts, False)
 
     def _play_while_alike(
         self, values: Values, agent: Agent, seeds: list[int], counts: list[int]
@@ -166,6 +173,7 @@ class Evaluator:
                     if watched:
                         episode.checksum = zlib.crc32(frame, episode.checksum)
                     if episode.add(best_q[lane], outcomes[lane], agent.settings, self.cap):
+                        episode.info = pool.final_numbers(lane) if flags & ENDED else {}
                         rollout.end(lane)
                         del playing[lane]
         except BadValue as error:
@@ -175,7 +183,7 @@ class Evaluator:
         return episodes
 
 
-def _summed(episodes: list[Episode], counts: list[int], exact: bool) -> Evaluation:
+def summed(episodes: list[Episode], counts: list[int], exact: bool) -> Evaluation:
     lengths = np.array([episode.length for episode in episodes])
     return Evaluation(
         returns=np.array([episode.total for episode in episodes]),
@@ -185,4 +193,5 @@ def _summed(episodes: list[Episode], counts: list[int], exact: bool) -> Evaluati
         predicted_q=sum(episode.predicted for episode in episodes) / int(lengths.sum()),
         earned=sum(episode.earned for episode in episodes) / int(lengths.sum()),
         exact=exact,
+        info=mean_numbers([episode.info for episode in episodes]),
     )

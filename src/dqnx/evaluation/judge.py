@@ -8,7 +8,7 @@ import numpy as np
 from dqnx.agent import Agent
 from dqnx.evaluation.episodes import REPEATED_STEPS, Evaluation, Evaluator
 from dqnx.seeds import derive_seed
-from dqnx.storage.metrics import Row
+from dqnx.storage.metrics import EVAL_INFO, Row
 
 RANDOM_EPISODES, RANDOM_STEPS = 10, 5000
 # Confirming a target takes this many episodes or this many steps, and at most twice that.
@@ -39,6 +39,7 @@ class Judge:
             "eval_earned": result.earned,
             "eval_top_action": float(result.action_shares.max()),
         }
+        row |= {EVAL_INFO + name: value for name, value in result.info.items()}
         if with_baseline:
             episodes = min(self.episodes, RANDOM_EPISODES)
             if result.exact:  # The baseline should cost no more than the agent's own play.

@@ -1,6 +1,8 @@
 """`evaluate` and `make_env`: a trained agent meets an env again."""
 
 import contextlib
+import functools
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +11,13 @@ import gymnasium
 from dqnx import usercode
 from dqnx.agent import Agent, as_agent
 from dqnx.envs.base import Source
+from dqnx.envs.gym_pool import close_env
 from dqnx.envs.sources import is_env, is_public_id, open_source
 from dqnx.errors import InputError
-from dqnx.evaluation.episodes import Evaluation, Evaluator
+from dqnx.evaluation.episodes import Evaluation, Evaluator, step_cap
+from dqnx.evaluation.rules import play_rule
 from dqnx.seeds import derive_seed
-from dqnx.settings import parse_settings, resolve
+from dqnx.settings import Task, parse_settings, resolve
 from dqnx.settings.env_kwargs import objects_in
 from dqnx.settings.parsing import parse_value
 
@@ -23,26 +27,54 @@ class Stacked(gymnasium.wrappers.FrameStackObservation):
 
 
 def evaluate(
-    agent: Agent | str | Path,
+    agent: Agent | str | Path | Callable[..., Any],
     env: Any = None,
     *,
     episodes: int = 100,
     seed: int = 0,
     max_steps: int | None = None,
     env_kwargs: dict[str, Any] | None = None,
+    wrappers: Any = None,
 ) -> Evaluation:
     """Plays `episodes` greedy episodes, none of which training has seen.
 
     `env` defaults to the id that the agent was trained on. An episode is cut at `max_steps`.
+    `agent` may also be a plain function from an observation, and `mask` if it takes one, to an
+    action.
     """
+    episodes = parse_value("eval_episodes", episodes)
+    seed = derive_seed(parse_value("seed", seed), "test")
+    if callable(agent):
+        return _evaluate_rule(agent, env, env_kwargs, wrappers, episodes, seed, max_steps)
     agent = as_agent(agent)
-    episodes, seed = parse_value("eval_episodes", episodes), parse_value("seed", seed)
     cap = parse_value("eval_max_steps", max_steps or agent.settings.eval_max_steps)
-    with source_for(agent, env, env_kwargs) as source:
+    with source_for(agent, env, env_kwargs, wrappers) as source:
         source.examine(agent.model.layout)
         size = min(episodes, source.evaluation_width)
         with contextlib.closing(source.pool(agent.model.layout, agent.settings, size)) as pool:
-            return Evaluator(pool, source, cap).greedy(agent, episodes, derive_seed(seed, "test"))
+            return Evaluator(pool, source, cap).greedy(agent, episodes, seed)
+
+
+def _evaluate_rule(
+    rule: Callable[..., Any],
+    env: Any,
+    env_kwargs: dict[str, Any] | None,
+    wrappers: Any,
+    episodes: int,
+    seed: int,
+    max_steps: int | None,
+) -> Evaluation:
+    if env is None:
+        raise InputError("A function knows no env. Name one with env=... or --env.")
+    with open_source(env, parse_value("env_kwargs", env_kwargs), wrappers) as source:
+        # Only Atari's preprocessing reads these settings.
+        game = source.single(resolve(Task("pixels", atari=True), None, {}), None)
+        cap = step_cap(source, parse_value("eval_max_steps", max_steps or 0))
+        try:
+            return play_rule(rule, game, [derive_seed(seed, n) for n in range(episodes)], cap)
+        finally:
+            if not source.one_copy:
+                close_env(game)
 
 
 def make_env(
@@ -50,16 +82,18 @@ def make_env(
     *,
     agent: Agent | None = None,
     render_mode: str | None = None,
+    wrappers: Any = None,
     **env_kwargs: Any,
 ) -> gymnasium.Env:
     """One Gymnasium env with the agent's preprocessing, or the default's. Rewards are its own."""
-    with source_for(agent, env, env_kwargs) if agent else open_source(env, env_kwargs) as source:
+    opened = functools.partial(source_for, agent) if agent else open_source
+    with opened(env, env_kwargs, wrappers) as source:
         s = agent.settings if agent else resolve(source.task(source.parts()), None, {})
         single = source.single(s, render_mode)
     return Stacked(single, s.frame_stack) if s.frame_stack > 1 else single
 
 
-def source_for(agent: Agent, env: Any, env_kwargs: dict[str, Any] | None) -> Source:
+def source_for(agent: Agent, env: Any, env_kwargs: dict[str, Any] | None, wrappers: Any) -> Source:
     """An env for an agent, with no frames stacked."""
     env = env.env if isinstance(env, Stacked) else env
     kwargs = parse_settings({"env_kwargs": env_kwargs})["env_kwargs"]
@@ -73,7 +107,14 @@ def source_for(agent: Agent, env: Any, env_kwargs: dict[str, Any] | None) -> Sou
         if "env_kwargs" in agent.needs and not kwargs and not objects_in(agent.settings.env_kwargs):
             raise InputError("This agent's env_kwargs held objects. Give those again.")
         kwargs = agent.settings.env_kwargs | kwargs
-    source = open_source(env, kwargs)
+        if wrappers is None and agent.wrappers:
+            wrappers = agent.wrappers
+        if wrappers is None and "wrappers" in agent.needs:
+            raise InputError(
+                "This agent's env had wrappers, and files hold no code. Give them again with "
+                "wrappers=... or --wrapper."
+            )
+    source = open_source(env, kwargs, wrappers)
     try:
         source.check_fits(agent.model.layout, agent.settings, "The agent", source.name)
     except InputError:

@@ -36,6 +36,7 @@ def play(
     seed: int = 0,
     max_steps: int | None = None,
     env_kwargs: dict[str, Any] | None = None,
+    wrappers: Any = None,
 ) -> list[float]:
     """Writes greedy episodes to a .gif or .mp4, each cut at `max_steps`. Gives their returns."""
     path = output_path(video, ".gif", ".mp4")
@@ -45,7 +46,7 @@ def play(
     mp4 = path.suffix.lower() == ".mp4"
     imageio = import_extra("imageio.v2", "video", "An .mp4") if mp4 else None
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
-    with source_for(agent, env, env_kwargs) as source:
+    with source_for(agent, env, env_kwargs, wrappers) as source:
         game = source.single(agent.settings, "rgb_array")
     returns: list[float] = []
     with contextlib.closing(GymPool([game], agent.model.layout, owned=not source.one_copy)) as pool:

@@ -11,6 +11,8 @@ class Feed(abc.ABC):
     state: RunState
     # The packed event of each step, until the log takes them.
     events: bytearray
+    # The numbers in the last info of each episode that has ended, until the log takes them.
+    endings: list[dict[str, float]]
     # False while an error would leave state that must not be saved.
     whole = True
 

@@ -49,7 +49,7 @@ class Carry(NamedTuple):
 class CompiledFeed(Feed):
     def __init__(self, state: RunState, framed: Framed):
         self.state, self.events, self._framed = state, bytearray(), framed
-        learner = state.pair.learner
+        self.endings, learner = [], state.pair.learner
         steps_for_updates = (
             UPDATES_PER_CALL * learner.pace.train_freq // learner.pace.gradient_steps
         )
@@ -62,7 +62,7 @@ class CompiledFeed(Feed):
 
     def advance(self, steps: int, episodes: int, stop: StopRequest) -> None:
         state, envs = self.state, self._envs
-        while state.steps < steps and state.episodes < episodes and not stop.requested:
+        while state.steps < steps and state.episodes < episodes and not stop.pausing:
             last_step = min(steps, state.steps + self._times * envs)
             limits = np.array([state.steps, state.episodes, last_step, episodes], np.int32)
             self.whole = False

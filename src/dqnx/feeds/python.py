@@ -12,6 +12,7 @@ from dqnx.envs.base import Pool
 from dqnx.errors import BadValue, RunError
 from dqnx.feeds.base import Feed
 from dqnx.feeds.stepper import Stepper
+from dqnx.replay.flags import ENDED
 from dqnx.replay.steps import pack_event, pack_step
 from dqnx.seeds import derive_seed
 from dqnx.signals import StopRequest
@@ -24,6 +25,7 @@ class PythonFeed(Feed):
     def __init__(self, stepper: Stepper, pool: Pool, replayable: bool):
         self.stepper, self.pool, self.events = stepper, pool, bytearray()
         self.state = state = stepper.state
+        self.endings = []
         model = state.pair.actor.model
         self._rollout = Rollout(model, pool.size, lambda seen: stepper.choose(seen, state.steps))
         self._episodes_begun = [0] * pool.size
@@ -37,7 +39,7 @@ class PythonFeed(Feed):
 
     def advance(self, steps: int, episodes: int, stop: StopRequest) -> None:
         state, rollout = self.state, self._rollout
-        while state.steps < steps and state.episodes < episodes and not stop.requested:
+        while state.steps < steps and state.episodes < episodes and not stop.pausing:
             memory = state.memory
             try:
                 while b"" in rollout.stacks:
@@ -56,6 +58,8 @@ class PythonFeed(Feed):
                 event = pack_event(actions[env], reward, flags)
                 self.events += event
                 self.stepper.add(pack_step(event, frame, next_frame), flags)
+                if flags & ENDED and (numbers := self.pool.final_numbers(env)):
+                    self.endings.append(numbers)
             self.whole = True
 
     def abandon_episodes(self) -> None:

@@ -45,7 +45,8 @@ class RunState:
 
     def host_policy(self) -> Policy:
         self.check_sound()
-        policy = jax.tree.map(np.array, self.published.policy)
+        weights, scaling = self.published.policy
+        policy = jax.tree.map(np.array, Policy(self.learner.average or weights, scaling))
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(policy)):
             raise _diverged("weights are", self.steps)
         return policy

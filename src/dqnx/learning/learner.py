@@ -11,6 +11,7 @@ import optax
 from jaxtyping import Array, Float, Int, UInt32
 
 from dqnx.learning.augment import Augmentation
+from dqnx.learning.averaging import Averaging
 from dqnx.learning.optimizers import Optimizer
 from dqnx.learning.pace import Pace
 from dqnx.learning.statistics import Statistics, Tracked
@@ -33,6 +34,7 @@ class LearnerState(NamedTuple):
     """All but the policy, which the actor shares."""
 
     target: Target
+    average: Packed | None
     optimizer: optax.OptState
     replay: Replay
     sampler: Any
@@ -65,6 +67,7 @@ class QLearner:
     target_network: TargetNetwork
     augmentation: Augmentation
     optimizer: Optimizer
+    averaging: Averaging
     statistics: Statistics
     pace: Pace
     batch_size: int
@@ -73,6 +76,7 @@ class QLearner:
         zero = jnp.zeros((), jnp.int32)
         return LearnerState(
             target=self.target_network.first(policy.weights),
+            average=self.averaging.first(policy.weights),
             optimizer=self.optimizer.first(policy.weights),
             replay=self.ring.empty(),
             sampler=self.sampler.empty(),
@@ -121,7 +125,8 @@ class QLearner:
         # Label.
         lagging = target_policy(target, online)
         labels, means = self.term.label(self.model, online, lagging, batch, label_key)
-        online, target, labels = follow_unit(self.model, online, target, labels)
+        copies = target.weights, state.average
+        online, (lagged, average), labels = follow_unit(self.model, online, copies, labels)
 
         # Descend.
         examples = Examples(
@@ -139,7 +144,13 @@ class QLearner:
 
         # Revise.
         sampler = self.sampler.revise(state.sampler, starts, errors)
-        state = state._replace(target=target, optimizer=learned[1], sampler=sampler)
+        average = self.averaging.follow(average, learned[0], self.group, state.updates + self.group)
+        state = state._replace(
+            target=Target(lagged, target.moves),
+            average=average,
+            optimizer=learned[1],
+            sampler=sampler,
+        )
         state = self._counted(state, step, means | {"loss": losses.mean()})
         return online._replace(weights=learned[0]), state
 

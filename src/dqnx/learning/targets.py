@@ -78,19 +78,18 @@ def target_policy(target: Target, online: Policy) -> Policy:
 
 
 def follow_unit(
-    model: Model, online: Policy, target: Target, labels: Array
-) -> tuple[Policy, Target, Array]:
+    model: Model, online: Policy, copies: tuple[Packed | None, ...], labels: Array
+) -> tuple[Policy, tuple[Packed | None, ...], Array]:
     """Moves the value unit, if there is one, towards the labels' size, and leaves every Q as it
-    was. Gives the labels in that unit."""
+    was, also in `copies` of the weights. Gives the labels in that unit."""
     old_unit = online.scaling.unit
     if old_unit is None:
-        return online, target, labels
+        return online, copies, labels
     scaling = online.scaling._replace(unit=scale.follow_targets(old_unit, labels))
     factor = old_unit / scale.unit_of(scaling)
 
     def rescaled(weights: Packed) -> Packed:
         return model.pack(model.network(weights).scale_outputs(factor))
 
-    if target.weights is not None:
-        target = target._replace(weights=rescaled(target.weights))
-    return Policy(rescaled(online.weights), scaling), target, labels / scale.unit_of(scaling)
+    copies = tuple(None if weights is None else rescaled(weights) for weights in copies)
+    return Policy(rescaled(online.weights), scaling), copies, labels / scale.unit_of(scaling)

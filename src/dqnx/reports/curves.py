@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from dqnx.colors import COLORS
-from dqnx.storage.metrics import Columns
+from dqnx.storage.metrics import EVAL_INFO, INFO, Columns
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,13 +55,27 @@ def new_plot(panels: int, columns: int = 3) -> tuple[Plot, list[Any]]:
 
 
 def points(log: Columns, x: str, y: str) -> tuple[np.ndarray, np.ndarray]:
+    if y not in log:
+        return np.zeros(0), np.zeros(0)
     logged = np.isfinite(log[y])
     return log[x][logged], log[y][logged]
 
 
+def panels_of(logs: list[Columns]) -> list[Panel]:
+    """The usual ones, then one for each number in the episodes' last info."""
+    columns = (name.removeprefix("eval_") for log in logs for name in log)
+    infos = dict.fromkeys(name.removeprefix(INFO) for name in columns if name.startswith(INFO))
+    further = (
+        Panel(name, "step", ((EVAL_INFO + name, "greedy"), (INFO + name, "exploring")))
+        for name in infos
+    )
+    return [*PANELS, *further]
+
+
 def plot_run(log: Columns) -> Plot:
-    figure, axes = new_plot(len(PANELS))
-    for panel, ax in zip(PANELS, axes, strict=True):
+    panels = panels_of([log])
+    figure, axes = new_plot(len(panels))
+    for panel, ax in zip(panels, axes, strict=True):
         for (column, label), style in zip(panel.lines, ("-", "--"), strict=False):
             marker = "." if column.startswith("eval") else ""
             ax.plot(*points(log, panel.x, column), style + marker, label=label)

@@ -45,6 +45,12 @@ class Log:
         return std / math.sqrt(self.settings.eval_episodes)
 
     @property
+    def luck(self) -> float:
+        """What one rare loss that an evaluation was spared adds to its mean."""
+        risk = reward_range(self.values("reward_min"), self.values("reward_max"))
+        return risk / self.settings.eval_episodes
+
+    @property
     def learned(self) -> bool:
         """Whether the latest greedy play clearly beats random play."""
         noise = math.hypot(self.error(self.last("eval_std")), self.error(self.random_std))
@@ -58,6 +64,13 @@ def diagnose(columns: Columns, settings: Settings) -> list[Finding]:
 
 
 Words = tuple[str, str] | None
+FAINTEST_DISCOUNT = 0.02
+
+
+def _advice(otherwise: str, **changes: object) -> str:
+    """Names the changes that are not False: those that the run does not have already."""
+    named = [f"{name}={value}" for name, value in changes.items() if value is not False]
+    return f"Try {' and '.join(named)}." if named else otherwise
 
 
 def no_signal(log: Log) -> Words:
@@ -65,9 +78,23 @@ def no_signal(log: Log) -> Words:
     if not len(low) or low.min() != high.max() or (timeouts < 1).any():
         return None
     endings = "Every episode timed out" if len(timeouts) else "No episode ended"
+    s, advice = log.settings, "Train for more steps, or reward progress."
+    if not s.held_actions:
+        advice = "Try held_actions=0.25: repeating random actions reaches further."
+    elif s.held_search == 1:
+        advice = "Try held_actions=0: repeating random actions can miss what needs varied ones."
+    return f"{endings}, and every reward was {low[0]:g}: there was nothing to learn from.", advice
+
+
+def short_sighted(log: Log) -> Words:
+    s, share = log.settings, log.recent("reward_share")
+    wait = min(1 / share, log.recent("episode_length")) if share > 0 else math.nan
+    if log.learned or not len(log.greedy) or not s.gamma**wait < FAINTEST_DISCOUNT:
+        return None
     return (
-        f"{endings}, and every reward was {low[0]:g}: there was nothing to learn from.",
-        "Explore further with held_actions=1 and a longer epsilon_steps, or reward progress.",
+        f"A reward comes only about every {wait:,.0f} steps, and gamma={s.gamma:g} leaves "
+        f"{s.gamma**wait:.1g} of its worth over that time.",
+        f"Try gamma={1 - float(f'{1 / wait:.1g}'):.10g}.",
     )
 
 
@@ -76,16 +103,17 @@ def collapse(log: Log) -> Words:
         return None
     best, latest = log.greedy.max(), log.greedy[-2:].max()
     spread = log.values("eval_std")[[int(log.greedy.argmax()), -1]]
-    # One rare loss that the best evaluation was spared may be all of its lead.
-    luck = reward_range(log.values("reward_min"), log.values("reward_max"))
-    noise = max(3 * log.error(math.hypot(*spread)), luck / log.settings.eval_episodes)
+    noise = max(3 * log.error(math.hypot(*spread)), log.luck)
     if not best - latest > max((best - log.random) / 2, noise):
         return None
     if best <= log.random + 2 * log.error(log.random_std):
         return None
     return (
         f"The greedy return reached {best:.4g}, then fell to {log.greedy[-1]:.4g}.",
-        "The best agent is kept. For a steadier run, lower learning_rate or raise buffer_size.",
+        "The best agent is kept. "
+        + _advice(
+            "For a steadier run, lower learning_rate.", averaging=not log.settings.averaging and 0.1
+        ),
     )
 
 
@@ -101,7 +129,10 @@ def exploding_q(log: Log) -> Words:
         seen = f"Q predicts {predicted:.4g}, and the discounted return earned is {earned:.4g}."
     else:
         return None
-    return seen, "Try double=True, a longer target_update_interval, or a lower learning_rate."
+    lags = s.target_update_interval != 0
+    return seen, _advice(
+        "Lower learning_rate.", double=not s.double, target_update_interval=not lags and 500
+    )
 
 
 def one_action(log: Log) -> Words:
@@ -112,7 +143,11 @@ def one_action(log: Log) -> Words:
     return (
         f"Greedy play takes one action {share:.0%} of the time. Q differs by {spread:.2g} between "
         f"states, and {dead:.0%} of the units are dead.",
-        "Lower learning_rate, and turn on normalize and scale_observations.",
+        _advice(
+            "Lower learning_rate.",
+            normalize=not log.settings.normalize,
+            scale_observations=not log.settings.scale_observations,
+        ),
     )
 
 
@@ -121,7 +156,8 @@ def greedy_worse(log: Log) -> Words:
         return None
     exploring, greedy = log.recent("exploring_return"), log.greedy[-2:].max()
     noise = log.error(max(log.last("eval_std"), log.random_std))
-    if not exploring - greedy > max(abs(exploring - log.random) / 2, 3 * noise, 1e-9):
+    telling = max(abs(exploring - log.random) / 2, 3 * noise, 0.05 * abs(exploring), 1e-9)
+    if not exploring - greedy > telling:
         return None
     return (
         f"Greedy play scores {greedy:.4g}, and exploring play {exploring:.4g}: "
@@ -143,6 +179,13 @@ def clipped_support(log: Log) -> Words:
 def no_better_than_random(log: Log) -> Words:
     if len(log.greedy) < 2 or no_signal(log):
         return None
+    advice = (
+        "Train for more steps, and check that the observation shows what the reward depends on."
+    )
+    noise = math.hypot(log.error(log.last("eval_std")), log.error(log.random_std)) + log.luck
+    if log.greedy[-2:].max() < log.random - max(2 * noise, 0.05 * abs(log.random)):
+        seen = f"The run ends at {log.greedy[-1]:.4g}, below a random policy's {log.random:.4g}."
+        return seen, advice
     # A few noisy evaluations can hide progress that the many training episodes show.
     gain = log.recent("exploring_return") - next(iter(log.values("exploring_return")), math.nan)
     if not log.greedy.max() <= log.random or gain > 0.1 * log.random_std > 0:
@@ -150,12 +193,13 @@ def no_better_than_random(log: Log) -> Words:
     return (
         f"The best greedy return, {log.greedy.max():.4g}, is no better than a random policy's, "
         f"{log.random:.4g}. (Judge by this, not by the loss, which often rises in a good run.)",
-        "Train for more steps, and check that the observation shows what the reward depends on.",
+        advice,
     )
 
 
 _CHECKS: tuple[Callable[[Log], Words], ...] = (
     no_signal,
+    short_sighted,
     no_better_than_random,
     collapse,
     exploding_q,

@@ -15,7 +15,7 @@ import numpy as np
 from dqnx.colors import COLORS
 from dqnx.errors import InputError
 from dqnx.reports import chart
-from dqnx.reports.curves import PANELS
+from dqnx.reports.curves import panels_of
 from dqnx.reports.diagnosis import Log, diagnose
 from dqnx.reports.statistics import interquartile_mean
 from dqnx.storage import metrics
@@ -87,7 +87,7 @@ def _section(env: str, runs: list[LoggedRun]) -> dict[str, Any]:
             for run in runs
             for finding in diagnose(run.log, run.manifest.settings)
         ],
-        "charts": [chart.lay_out(panel, logs) for panel in PANELS],
+        "charts": [chart.lay_out(panel, logs) for panel in panels_of([run.log for run in runs])],
     }
 
 
@@ -109,7 +109,9 @@ def _group(runs: list[LoggedRun]) -> dict[str, Any]:
         "runs": runs,
         "settings": runs[0].settings,
         "steps": steps,
-        "unfinished": s.target_return is None and steps < (s.steps or 0),
+        "unfinished": not (s.auto_stop or s.minutes)
+        and s.target_return is None
+        and steps < (s.steps or 0),
         "figures": [_middle(column) for column in np.array(figures).T],
     }
 

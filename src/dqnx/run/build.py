@@ -10,6 +10,7 @@ from dqnx.acting.actor import Actor, Epsilon
 from dqnx.errors import InputError
 from dqnx.feeds.pair import ActorLearner
 from dqnx.learning import augment, bellman, targets
+from dqnx.learning.averaging import Averaging
 from dqnx.learning.learner import QLearner
 from dqnx.learning.optimizers import Optimizer
 from dqnx.learning.pace import Pace
@@ -19,6 +20,7 @@ from dqnx.model.model import Model, model_of
 from dqnx.replay import samplers
 from dqnx.replay.readers import NStep
 from dqnx.replay.ring import Ring
+from dqnx.run import plateau
 from dqnx.run.cadence import Cadence
 from dqnx.settings import Settings
 from dqnx.settings.declaration import MAX_STEPS
@@ -46,7 +48,7 @@ def epsilon_of(s: Settings) -> Epsilon:
 def explorer_of(s: Settings) -> explorers.Explorer:
     explorer: explorers.Explorer = explorers.EPSILON_GREEDY
     if s.held_actions:
-        explorer = explorers.HeldActions(s.held_actions, explorer, s.epsilon_start)
+        explorer = explorers.HeldActions(s.held_actions, explorer, s.epsilon_start, s.held_search)
     if s.temperature:
         explorer = explorers.Softmax(s.temperature, explorer, s.temperature_starts)
     return explorer
@@ -81,7 +83,9 @@ def augmentation_of(s: Settings) -> augment.Augmentation:
 def optimizer_of(s: Settings) -> Optimizer:
     floor = s.learning_rate_floor if s.learning_rate_steps else 1.0
     decay = Ramp(1.0, floor, s.learning_rate_steps)
-    return Optimizer(s.optimizer, s.learning_rate, decay, s.adam_epsilon, s.max_grad_norm)
+    return Optimizer(
+        s.optimizer, s.learning_rate, decay, s.adam_epsilon, s.max_grad_norm, s.weight_decay
+    )
 
 
 def pace_of(s: Settings) -> Pace:
@@ -90,7 +94,7 @@ def pace_of(s: Settings) -> Pace:
 
 def cadence_of(s: Settings) -> Cadence:
     return Cadence(
-        steps=s.steps or MAX_STEPS,
+        steps=min((s.steps or MAX_STEPS) * (plateau.LONGEST if s.auto_stop else 1), MAX_STEPS),
         episodes=s.episodes or MAX_STEPS,
         log_every=s.log_every,
         checkpoint_every=s.checkpoint_every,
@@ -118,6 +122,7 @@ def _learner(model: Model, s: Settings, rule: bellman.TargetRule) -> QLearner:
         target_network=target_network_of(s),
         augmentation=augmentation_of(s),
         optimizer=optimizer_of(s),
+        averaging=Averaging(s.averaging),
         statistics=Statistics(model, s.gamma),
         pace=pace_of(s),
         batch_size=s.batch_size,

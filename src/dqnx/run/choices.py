@@ -73,10 +73,11 @@ def check_needs(manifest: Manifest, given: dict[str, Any]) -> None:
     """Files hold no code, so the user must bring exactly the code that the run began with."""
     for name, was in manifest.needs.items():
         if given.get(name) is None:
+            flag = "--wrapper" if name == "wrappers" else f"--{name.replace('_', '-')}"
             raise InputError(
                 f"This run used {name}={was}. Files hold no code, and none that they name is run: "
-                f"give it again with {name}=... or --{name.replace('_', '-')}."
+                f"give it again with {name}=... or {flag}."
             )
-    for name in OwnParts._fields - manifest.needs.keys():
+    for name in {*OwnParts._fields, "wrappers"} - manifest.needs.keys():
         if given.get(name) is not None:
             raise InputError(f"This run began without {name}=, and cannot change to one.")

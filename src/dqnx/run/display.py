@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from dqnx.settings import Settings
-from dqnx.storage.metrics import Row
+from dqnx.storage.metrics import EVAL_INFO, Row
 
 QUIET_SECONDS = 5.0
+SHOWN_INFOS = 2
 
 
 class Display:
@@ -37,7 +38,9 @@ class Display:
             redirect_stdout=False,
         )
         with self._bar:
-            self._bar.add_task("starting", total=self.settings.steps or self.settings.episodes)
+            s = self.settings
+            known_end = not (s.auto_stop or s.minutes)
+            self._bar.add_task("starting", total=(s.steps or s.episodes) if known_end else None)
             yield
         self._bar = None
 
@@ -52,7 +55,9 @@ class Display:
         status = f"step {row['step']:>9,}  ε {row['epsilon']:.2f}  exploring {self._exploring:>7}"
         if "eval_return" in row:
             greedy = f"greedy {row['eval_return']:>7.4g}" + ("  best" if new_best else "")
-            self.say(f"{row['seconds']:6.1f} s  {status}  {greedy}")
+            infos = [(name.removeprefix(EVAL_INFO), row[name]) for name in row if EVAL_INFO in name]
+            numbers = "".join(f"  {name} {value:.3g}" for name, value in infos[:SHOWN_INFOS])
+            self.say(f"{row['seconds']:6.1f} s  {status}  {greedy}{numbers}")
         elif not self._bar and time.monotonic() - self._said_at > QUIET_SECONDS:
             self.say(f"{row['seconds']:6.1f} s  {status}")
         if self._bar:

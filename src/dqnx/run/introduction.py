@@ -1,9 +1,12 @@
-"""A run's first lines: what was decided for the user."""
+"""A run's first lines and its last: what was decided for the user."""
 
 from collections.abc import Iterator
 from pathlib import Path
 
 from dqnx.run.plan import Plan
+from dqnx.run.result import Run
+from dqnx.settings import Settings
+from dqnx.settings.declaration import MAX_STEPS
 from dqnx.spaces import kind_of
 
 _KINDS = {"vector": "vectors", "grid": "grids", "pixels": "pixels"}
@@ -13,8 +16,7 @@ MOST_PARTS = 24
 def introduce(plan: Plan, folder: Path | None) -> Iterator[str]:
     s, source, parts = plan.settings, plan.source, plan.layout.parts
     verb, preset = "Training" if plan.preset else "Resuming", plan.preset
-    length = f"{s.steps:,} steps" if s.steps else f"{s.episodes:,} episodes"
-    yield f"{verb} {source.name} for {length}" + (f" in {folder}." if folder else ".")
+    yield f"{verb} {source.name} {_budget(s)}" + (f", in {folder}." if folder else ".")
     for part in parts[:MOST_PARTS]:
         yield f"Reading {part.name} as {part.describe()}."
     if len(parts) > MOST_PARTS:
@@ -35,3 +37,25 @@ def introduce(plan: Plan, folder: Path | None) -> Iterator[str]:
         reason = ", since it ignores its seed and each copy would play the same episodes"
     yield f"{settings}, on {copies} of the env{reason}."
     yield from plan.side_effects
+
+
+def conclude(run: Run) -> str | None:
+    s = run.settings
+    if run.stopped_by == "target_return":
+        return f"Fresh episodes confirm the target of {s.target_return:g}."
+    if run.stopped_by == "minutes":
+        return f"Stopped at step {run.steps:,}: its {s.minutes:g} minutes are up."
+    if run.stopped_by == "plateau":
+        return f"Stopped at step {run.steps:,}: the score is no longer improving."
+    if run.stopped_by == "finished" and s.auto_stop:
+        unrewarded = any(finding.symptom == "no_signal" for finding in run.diagnose())
+        state = "no reward has been found" if unrewarded else "the score may still be improving"
+        return f"Stopped at the limit of {run.steps:,} steps, though {state}. Give steps to go on."
+    return None
+
+
+def _budget(s: Settings) -> str:
+    count = f"{s.steps:,} steps" if s.steps else f"{s.episodes:,} episodes"
+    if s.minutes:
+        return f"for {s.minutes:g} minutes" + ("" if s.steps == MAX_STEPS else f" or {count}")
+    return "while it improves" if s.auto_stop else f"for {count}"

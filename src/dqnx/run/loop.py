@@ -14,7 +14,8 @@ from dqnx.agent import Agent
 from dqnx.errors import InputError, Interrupted, RunError
 from dqnx.evaluation.episodes import Abandoned
 from dqnx.evaluation.judge import Judge
-from dqnx.run import build, tally
+from dqnx.reports.diagnosis import Log
+from dqnx.run import build, plateau, tally
 from dqnx.run.cadence import Marks
 from dqnx.run.display import Display
 from dqnx.run.plan import Plan, open_evaluator, open_feed
@@ -47,11 +48,16 @@ class Loop:
         """Goes on from the folder's checkpoint, if it has one."""
         with self._opened:
             self._restore()
-            with self.stop.listening(signal.SIGINT, signal.SIGTERM), self.display.live():
+            seconds_left = 60 * (self.plan.settings.minutes or math.inf) - self._seconds()
+            with (
+                self.stop.listening(signal.SIGINT, signal.SIGTERM),
+                self.stop.pausing_after(seconds_left),
+                self.display.live(),
+            ):
                 reason = self._train()
                 last = self._save()
                 best = self.recorder.leader or last
-                if reason in ("finished", "callback"):
+                if reason not in ("interrupted", "target_return"):
                     try:
                         best = self._playoff(last, best)
                     except Abandoned:
@@ -79,19 +85,32 @@ class Loop:
     def _until_stopped(self) -> Reason:
         state, cadence, marks = self.state, self.cadence, self.marks
         while not marks.solved:
+            if self._has_levelled_off():
+                return "plateau"
             limits = cadence.next_stop(marks, state.steps, state.episodes, self._env_is_busy)
             with self._waiting_on_env():
                 self.feed.advance(*limits, self.stop)
+            out_of_time = self.stop.pausing
             if self.stop.requested:
                 return "interrupted"
             spent = cadence.is_spent(state.steps, state.episodes)
-            row = self._log_if_due(spent)
+            row = self._log_if_due(spent or out_of_time)
             called_off = row is not None and self._calls_off(row)
-            if not marks.solved and (spent or called_off):
-                return "finished" if spent else "callback"
+            if not marks.solved and (spent or out_of_time or called_off):
+                return "finished" if spent else "minutes" if out_of_time else "callback"
             if cadence.saves(marks, state.steps):
                 self._save()
         return "target_return"
+
+    def _has_levelled_off(self) -> bool:
+        s, steps = self.plan.settings, self.state.steps
+        if not (s.auto_stop and s.steps and steps == self.marks.evaluated > 0):
+            return False
+        if s.target_return is not None and steps < s.steps:  # The user expects more.
+            return False
+        return plateau.has_levelled_off(
+            Log(metrics.to_columns(self.recorder.rows), s), steps, s.steps
+        )
 
     def _calls_off(self, row: metrics.Row) -> bool:
         """Only True stops a run: a callback may return something by accident."""
@@ -123,12 +142,14 @@ class Loop:
         # Nothing is marked as done until the evaluation, which can be abandoned, is over.
         open_episodes = self._open_episodes.copy()
         row = tally.summarize(bytes(self.feed.events), open_episodes)
+        row |= metrics.mean_numbers(self.feed.endings, metrics.INFO)
         hopeful = cadence.target_may_be_met(self.recorder.rows, row, steps - marks.evaluated)
         if evaluates or (hopeful and not busy):
             row |= self._evaluate(row)
         row |= self.state.take_columns() | {"seconds": round(self._seconds(), 3)}
         self._open_episodes, marks.logged = open_episodes, steps
         self.feed.events.clear()
+        self.feed.endings.clear()
         self.recorder.add(row)
         leader = self.recorder.leader
         self.display.show(row, new_best=leader is not None and leader.step == steps)
@@ -170,9 +191,19 @@ class Loop:
 
     def _agent(self) -> Agent:
         plan, state = self.plan, self.state
-        needs = tuple(name for name in ("env", "env_kwargs") if name in plan.manifest.needs)
+        needs = tuple(
+            name for name in ("env", "env_kwargs", "wrappers") if name in plan.manifest.needs
+        )
         model, policy = plan.pair.actor.model, state.host_policy()
-        return Agent(model, policy, plan.settings, plan.source.name, needs, state.steps)
+        return Agent(
+            model,
+            policy,
+            plan.settings,
+            plan.source.name,
+            needs,
+            state.steps,
+            wrappers=plan.source.wrappers,
+        )
 
     def _agent_at(self, step: int) -> Agent:
         if step != self.state.steps:
@@ -195,7 +226,12 @@ class Loop:
     def _save(self) -> Agent:
         last, self.marks.saved = self._agent(), self.state.steps
         marks = dataclasses.replace(self.marks, seconds=self._seconds())
-        facts = {"steps": self.state.steps, "episodes": self.state.episodes, "marks": vars(marks)}
+        facts: dict[str, Any] = {
+            "steps": self.state.steps,
+            "episodes": self.state.episodes,
+            "marks": vars(marks),
+        }
+        facts["endings"] = self.feed.endings
         try:
             self.recorder.save(last, self._snapshot(), facts)
         except OSError as error:
@@ -212,6 +248,7 @@ class Loop:
             self.state.restore(snapshot["state"])
             self.feed.restore(snapshot["feed"])
             self.feed.events = bytearray(snapshot["events"])
+            self.feed.endings = facts["endings"]
             self._open_episodes = snapshot["open_episodes"]
             self.marks, rows = Marks(**facts["marks"]), facts["rows"]
             self.marks.solved &= self.cadence.target_return is not None

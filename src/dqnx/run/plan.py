@@ -25,7 +25,7 @@ from dqnx.settings.resolution import side_effects
 from dqnx.signals import StopRequest
 from dqnx.spaces import Layout, Part
 from dqnx.storage.folder import Manifest
-from dqnx.usercode import OwnParts
+from dqnx.usercode import OwnParts, describe
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,6 +56,8 @@ class Plan:
             needs["env"] = self.source.name
         if apart and not self.eval_source.public:
             needs["eval_env"] = self.eval_source.name
+        if self.source.wrappers:
+            needs["wrappers"] = f"[{', '.join(map(describe, self.source.wrappers))}]"
         if objects := objects_in(s.env_kwargs):
             needs["env_kwargs"] = f"{{{', '.join(objects)}}}"
         eval_env = self.eval_source.name if apart else None
@@ -73,7 +75,9 @@ def plan_run(
     """`code` holds the arguments of `train` that are the user's own. `stack` closes the envs."""
     preset, given = check_preset(preset), parse_settings(settings)
     start, own = choices.starting_agent(code.get("init"), OwnParts.among(code))
-    source = stack.enter_context(open_source(env, given.get("env_kwargs", {})))
+    source = stack.enter_context(
+        open_source(env, given.get("env_kwargs", {}), code.get("wrappers"))
+    )
     reading = reading or choices.choose_reading(source, given, start)
     source.examine(source.layout(Settings(), reading), given.get("workers", 0), training=True)
     s = choices.choose_settings(source, reading, preset, given, own, start)
@@ -99,7 +103,7 @@ def plan_with(
     """For settings and a layout that are already decided."""
     if s.workers and not source.takes_workers:
         raise InputError(f"{source.name} does not step in Python, so it takes no workers.")
-    if build.pace_of(s).updates_by(s.steps or 0) > MAX_UPDATES:
+    if not s.minutes and build.pace_of(s).updates_by(s.steps or 0) > MAX_UPDATES:
         raise InputError(f"A run takes at most {MAX_UPDATES:,} updates. Lower gradient_steps.")
     if s.tensorboard:
         board_writer()
@@ -107,7 +111,7 @@ def plan_with(
     # An `eval_env` gets no `env_kwargs`, so it is the training env only where there are none.
     same = eval_env is source.given or (isinstance(eval_env, str) and eval_env == source.name)
     if eval_env is not None and (s.env_kwargs or not same):
-        eval_source = stack.enter_context(open_source(eval_env, {}))
+        eval_source = stack.enter_context(open_source(eval_env, {}, source.wrappers))
         eval_source.check_fits(layout, s, "The env", "eval_env")
         eval_source.examine(layout)
     return Plan(s, layout, source, eval_source, build.actor_learner(layout, s, own), own, start)

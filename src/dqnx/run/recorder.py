@@ -25,6 +25,7 @@ class Recorder:
         self.rows: list[Row] = []
         self.leader: Agent | None = None  # the agent with the top score
         self._board: Any = None
+        self._names = metrics.names_in([])
         self._log_is_behind = False
 
     def open(self, logged: int, count: int, network: Any, tensorboard: bool) -> None:
@@ -38,7 +39,8 @@ class Recorder:
             _log.warning("Not all of %s could be read. %s is a copy.", self.folder.log, copy)
         if len(self.rows) < count:
             _log.warning("%s has lost %d of its rows.", self.folder.log, count - len(self.rows))
-        self.folder.write_rows(self.rows)
+        self._names = metrics.names_in([columns])
+        self.folder.write_rows(self.rows, self._names)
         file = self.folder.leader if self.folder.leader.exists() else self.folder.best
         if file.exists():
             stored = load(file, network=network)
@@ -85,11 +87,13 @@ class Recorder:
         """Appends a row, or with none syncs. After a failure, the next call writes all anew."""
         if self.folder is None:
             return
+        names, old_names = metrics.names_in([self._names, new or ()]), self._names
+        self._names = names
         try:
-            if self._log_is_behind or not self.folder.log.exists():
-                self.folder.write_rows(self.rows)
+            if self._log_is_behind or names != old_names or not self.folder.log.exists():
+                self.folder.write_rows(self.rows, names)
             elif new:
-                self.folder.append_row(new)
+                self.folder.append_row(new, names)
             else:
                 self.folder.sync_rows()
             self._log_is_behind = False

@@ -11,7 +11,7 @@ from dqnx.reports.diagnosis import Finding, diagnose
 from dqnx.settings import Settings
 from dqnx.storage.metrics import Columns, Row
 
-Reason = Literal["finished", "target_return", "callback", "interrupted"]
+Reason = Literal["finished", "plateau", "minutes", "target_return", "callback", "interrupted"]
 
 
 @dataclasses.dataclass(frozen=True, repr=False)

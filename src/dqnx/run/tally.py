@@ -20,6 +20,7 @@ def summarize(events: bytes, running: np.ndarray) -> Row:
     so_far = totals[:, 1:] - bases
     running[:] = so_far[:, -1]
     row = {"reward_min": float(rewards.min()), "reward_max": float(rewards.max())}
+    row["reward_share"] = float(np.mean(rewards != 0))
     if (ended := flags & ENDED > 0).any():
         row["exploring_return"], row["episode_length"] = so_far[:, ended].mean(1).tolist()
         row["timeout_share"] = float(np.mean(flags[ended] & TERMINAL == 0))

@@ -16,6 +16,7 @@ class Architecture:
     frame_stack: int
     still_weight: float
     dueling: bool
+    advantage_scale: float
     noisy: bool
     head: str
     atoms: int

@@ -51,6 +51,13 @@ class Settings:
 
     steps: int | None = _run(100_000, "Transitions to collect.", 1)
     episodes: int | None = _run(None, "Episodes to play, in place of steps.", 1)
+    minutes: float | None = _run(
+        None, "A budget by the clock; with steps, whichever ends first.", positive=True
+    )
+    auto_stop: bool = _run(
+        False,
+        "Stop once the score levels off, after 0.4 to 10 times steps. Off if a budget is given.",
+    )
     seed: int = _run(0, "Decides every random draw of the run.", 0, 2**63 - 1)
     num_envs: int = _run(1, "Copies of the env that step together.", 1, 65_536)
     env_kwargs: dict[str, Any] = _run({}, "Keyword arguments for the env.")  # noqa: RUF009
@@ -101,6 +108,12 @@ class Settings:
     n_steps_floor: int = _learning(1, "Where that fall ends.", 1, 1000)
     n_steps_greedy: bool = _learning(False, "End those sums before an action that was not greedy.")
     max_grad_norm: float = _learning(10.0, "Clip the gradient to this norm.", at_0="off")
+    weight_decay: float = _learning(
+        0.0, "Each update shrinks the weights by this times the rate.", at_0="off"
+    )
+    averaging: float = _learning(
+        0.0, "The agent's weights are their mean over this share of the updates.", 0, 1, at_0="off"
+    )
     optimizer: Literal["adam", "rmsprop", "sgd"] = _learning(
         "adam", "rmsprop is the centred form of Mnih et al. 2015."
     )
@@ -117,6 +130,9 @@ class Settings:
     random_warmup: bool = _exploring(True, "Act at random until learning starts.")
     held_actions: float = _exploring(
         0.0, "Share of the time in which random actions are held for many steps.", 0, 1
+    )
+    held_search: float = _exploring(
+        1.0, "The share of envs that hold them until rewards are found.", 0, 1
     )
     temperature: float = _exploring(
         0.0,
@@ -148,6 +164,9 @@ class Settings:
 
     double: bool = _variant(False, "The online network picks the next action.")
     dueling: bool = _variant(False, "Q is a state value plus centred advantages.")
+    advantage_scale: float = _variant(
+        1.0, "Those advantages are the network's outputs times this.", 0, 1, positive=True
+    )
     noisy: bool = _variant(False, "Learned factorized noise on the dense layers.")
     prioritized: bool = _variant(False, "Sample in proportion to the last error.")
     priority_alpha: float = _variant(0.5, "Exponent of priorities.", 0, 1)
@@ -198,7 +217,7 @@ TWINS = (
 
 # What people usually set. `dqnx train --help` shows only these.
 EVERYDAY = (
-    *("steps", "seed", "target_return", "num_envs", "workers", "env_kwargs", "read_as"),
+    *("steps", "minutes", "seed", "target_return", "num_envs", "workers", "env_kwargs", "read_as"),
     *("eval_every", "eval_episodes", "checkpoint_every", "tensorboard"),
     *("gamma", "learning_rate", "batch_size", "buffer_size", "n_steps"),
     *("epsilon_end", "epsilon_steps", "net_arch", "frame_stack", "head"),

@@ -7,6 +7,7 @@ Kind = Literal["vector", "grid", "pixels"]
 Values = dict[str, Any]
 
 _SHARED: Values = {
+    "auto_stop": True,
     "scale_observations": True,
     "scale_values": True,
     "normalize": True,

@@ -6,8 +6,11 @@ from fractions import Fraction
 from typing import Any
 
 from dqnx.errors import InputError, nearest
-from dqnx.settings.declaration import DECLARED, TWINS, Settings
+from dqnx.settings.declaration import DECLARED, MAX_STEPS, TWINS, Settings
 from dqnx.settings.presets import ATARI, ATARI_DEFAULT, LARGE_BOARD_DEFAULT, PRESETS, Kind, Values
+
+# A run says its budget in any case.
+_BUDGET = ("steps", "auto_stop")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,7 +53,11 @@ def side_effects(
     sentences: dict[str, str] = {}
     for cause in (name for name, value in given.items() if value is not None):
         for name, value in _layered(task, preset, {cause: given[cause]}).items():
-            if name not in given and usual[name] != value == final[name] and value is not None:
+            if (
+                name not in (*given, *_BUDGET)
+                and usual[name] != value == final[name]
+                and value is not None
+            ):
                 sentence = (
                     f"Giving {cause} also sets {name} to {value:,}, in place of {usual[name]:,}."
                 )
@@ -78,6 +85,11 @@ def _layered(
         values |= layer
     length = values["steps"] or Settings.steps or 0
     values |= {name: int(v * length) for name, v in values.items() if isinstance(v, Fraction)}
+    counted = given.get("steps") or given.get("episodes")
+    if given.get("minutes") and not counted:
+        values |= {"steps": MAX_STEPS, "episodes": None}
+    if "auto_stop" not in given and (counted or given.get("minutes") or not values["eval_every"]):
+        values["auto_stop"] = False
     envs, period = values["num_envs"], values["train_freq"]
     if "train_freq" not in given and period >= 4 * envs:
         # Whole rounds of the envs make one call into JAX for a block, and not one for each round.
@@ -122,6 +134,10 @@ def _check(s: Settings, task: Task) -> None:
         (
             s.target_return is not None and s.eval_every == 0,
             "target_return needs evaluation. Set eval_every above 0.",
+        ),
+        (
+            s.auto_stop and not (s.eval_every and s.steps),
+            "auto_stop judges by evaluations, and counts in steps. Set eval_every above 0.",
         ),
         (support.count(None) == 1, "Give both v_min and v_max, or neither."),
         (

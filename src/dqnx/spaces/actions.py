@@ -31,7 +31,7 @@ class Actions:
         elif isinstance(space, spaces.Box):
             raise InputError(
                 f"DQN needs discrete actions, and this env's are continuous: {space}. "
-                "Wrap it in gymnasium.wrappers.DiscretizeAction."
+                'Wrap it: --wrapper "gymnasium.wrappers.DiscretizeAction(bins=5)".'
             )
         else:
             raise InputError(

@@ -39,13 +39,13 @@ def parts_of(space: Any, read_as: ReadAs = None, first: Any = None) -> tuple[Par
     return tuple(_read(leaf, path, wishes.get(path), first) for path, leaf in leaves.items())
 
 
-def leaves_of(space: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+def leaves_of(space: Any, path: Path = (), top: Any = None) -> Iterator[tuple[Path, Any]]:
     if isinstance(space, spaces.Dict):
         for key in sorted(space.spaces, key=str):
-            yield from leaves_of(space[key], (*path, key))
+            yield from leaves_of(space[key], (*path, key), top or space)
     elif isinstance(space, spaces.Tuple):
         for index, member in enumerate(space):
-            yield from leaves_of(member, (*path, index))
+            yield from leaves_of(member, (*path, index), top or space)
     elif isinstance(
         space, spaces.Discrete | spaces.MultiDiscrete | spaces.Box | spaces.MultiBinary
     ):
@@ -56,10 +56,9 @@ def leaves_of(space: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
     else:
         cure = "Turn it into a Box with gymnasium.wrappers.TransformObservation."
         if path and isinstance(path[0], str):
-            cure = (
-                "Drop that key: gymnasium.wrappers.FilterObservation(env, "
-                f"[key for key in env.observation_space if key != {path[0]!r}])"
-            )
+            kept = [key for key in top.spaces if key != path[0]]
+            wrapper = f"gymnasium.wrappers.FilterObservation({kept})"
+            cure = f'Drop the key {path[0]!r}: --wrapper "{wrapper}".'
         raise InputError(
             f"{name_of(path)} is a {type(space).__name__} space, which has no fixed size. {cure}"
         )

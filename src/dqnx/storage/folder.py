@@ -144,12 +144,13 @@ class RunFolder:
         copies = (self.log.with_name(f"metrics.{number}.csv") for number in itertools.count(1))
         return shutil.copyfile(self.log, next(copy for copy in copies if not copy.exists()))
 
-    def write_rows(self, rows: list[metrics.Row]) -> None:
-        write_atomic(self.log, (metrics.HEADER + "".join(map(metrics.to_line, rows))).encode())
+    def write_rows(self, rows: list[metrics.Row], names: list[str]) -> None:
+        lines = [",".join(names) + "\n", *(metrics.to_line(row, names) for row in rows)]
+        write_atomic(self.log, "".join(lines).encode())
 
-    def append_row(self, row: metrics.Row) -> None:
+    def append_row(self, row: metrics.Row, names: list[str]) -> None:
         with self.log.open("a", newline="") as file:
-            file.write(metrics.to_line(row))
+            file.write(metrics.to_line(row, names))
 
     def sync_rows(self) -> None:
         with self.log.open("a") as file:

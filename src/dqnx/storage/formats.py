@@ -83,6 +83,7 @@ def _checkpoint_1(path: Path, tensors: Tensors, facts: Facts) -> None:
                 break
     if "state.published.knowledge.own" in tensors:  # Actions were held.
         tensors["state.memory.own"] = tensors.pop("state.memory")
+    facts["endings"] = []
 
     # The count of updates followed from the steps, by the settings in the run's manifest.
     s = json.loads((path.parents[1] / "run.json").read_bytes())["settings"]

@@ -1,6 +1,7 @@
 """The log: its columns, and its form as CSV."""
 
 import array
+import collections
 import csv
 import math
 import re
@@ -20,6 +21,7 @@ COLUMNS = {
     "timeout_share": "The share of them that a time limit ended.",
     "reward_min": "The lowest reward since the last row.",
     "reward_max": "The highest.",
+    "reward_share": "The share of those steps whose reward was not 0.",
     "loss": "Mean loss since the last row, in the value unit where that is learned.",
     "q_mean": "Mean of the best Q in the next states that were replayed.",
     "q_spread": "Its standard deviation over those states.",
@@ -37,11 +39,27 @@ _COUNTS = ("step", "episodes", "updates", "target_updates")
 
 Row = dict[str, float]
 Columns = dict[str, np.ndarray]
-HEADER = ",".join(COLUMNS) + "\n"
+# The prefixes of further columns: the mean of each number in the episodes' last `info`.
+INFO, EVAL_INFO = "info_", "eval_info_"
+MOST_COLUMNS = 100
 
 
-def to_line(row: Row) -> str:
-    values = (row.get(name, math.nan) for name in COLUMNS)
+def names_in(rows: Iterable[Iterable[str]]) -> list[str]:
+    further = (name for row in rows for name in row if name.startswith((INFO, EVAL_INFO)))
+    return list(dict.fromkeys([*COLUMNS, *further]))[:MOST_COLUMNS]
+
+
+def mean_numbers(infos: list[dict[str, float]], prefix: str = "") -> Row:
+    """Each over the episodes that have it."""
+    values = collections.defaultdict(list)
+    for info in infos:
+        for name, value in info.items():
+            values[prefix + name].append(value)
+    return {name: sum(seen) / len(seen) for name, seen in values.items()}
+
+
+def to_line(row: Row, names: list[str]) -> str:
+    values = (row.get(name, math.nan) for name in names)
     return ",".join("" if math.isnan(value) else f"{value:.10g}" for value in values) + "\n"
 
 
@@ -59,7 +77,8 @@ def read_columns(lines: Iterable[str]) -> tuple[Columns, bool]:
         return to_columns([]), whole
     separator = start[1]
     names = [name.strip().lower() for name in next(csv.reader([header], delimiter=separator))]
-    known = [place for place, name in enumerate(names) if name in COLUMNS]
+    wanted = names_in([names])
+    known = [place for place, name in enumerate(names) if name in wanted]
     whole &= len(known) == len(names)
     values, last_step = array.array("d"), 0.0
     for line in lines:
@@ -77,11 +96,12 @@ def read_columns(lines: Iterable[str]) -> tuple[Columns, bool]:
     table = np.frombuffer(values).reshape(-1, len(known))
     found = {names[place]: column for place, column in zip(known, table.T, strict=True)}
     missing = np.full(len(table), math.nan)
-    return _typed({name: found.get(name, missing) for name in COLUMNS}), whole
+    return _typed({name: found.get(name, missing) for name in wanted}), whole
 
 
 def to_columns(rows: list[Row]) -> Columns:
-    return _typed({name: np.array([row.get(name, math.nan) for row in rows]) for name in COLUMNS})
+    names = names_in(rows)
+    return _typed({name: np.array([row.get(name, math.nan) for row in rows]) for name in names})
 
 
 def to_rows(columns: Columns) -> list[Row]:

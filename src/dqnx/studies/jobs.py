@@ -67,6 +67,7 @@ class Job:
             exam = {
                 "env": self.env if on_own else code["eval_env"],
                 "env_kwargs": kwargs if on_own else {},
+                "wrappers": code.get("wrappers"),
                 "episodes": SCORE_ROUNDS * run.settings.eval_episodes,
                 "seed": derive_seed(run.settings.seed, "score"),
             }

@@ -35,7 +35,7 @@ from dqnx.storage.folder import RunFolder
 from dqnx.studies.fingerprint import Fingerprint, fingerprint
 from dqnx.studies.jobs import Job
 
-CODE = ("eval_env", "init", *usercode.OwnParts._fields)
+CODE = ("eval_env", "init", "wrappers", *usercode.OwnParts._fields)
 NOT_SETTINGS = ("preset", *CODE)
 
 
@@ -91,10 +91,14 @@ def design(env: Any, arguments: dict[str, Any]) -> Design:
     # This process only checks, and must leave a GPU's memory to the jobs.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     env, preset = _found(env), check_preset(arguments.get("preset"))
-    code = {name: _found(arguments[name]) for name in CODE if arguments.get(name) is not None}
+    code = {name: arguments[name] for name in CODE if arguments.get(name) is not None}
+    code |= {name: _found(value) for name, value in code.items() if name != "wrappers"}
+    if "wrappers" in code:
+        code["wrappers"] = usercode.find_wrappers(arguments["wrappers"])
     if isinstance(code.get("init"), str | Path):
         code["init"] = load(code["init"], network=code.get("network"))
     given = {name: value for name, value in arguments.items() if name not in NOT_SETTINGS}
+    given = {"auto_stop": False} | given  # Runs are compared at equal steps.
     kwargs = given.get("env_kwargs", {})
     own = {"env": env} | code | {f"env_kwargs.{key}": kwargs[key] for key in objects_in(kwargs)}
     before = fingerprint(own)
