@@ -10,6 +10,7 @@ PAGE = Path(__file__).with_name("settings.md")
 SHOWN = {
     "vectors": (Task("vector"), None),
     "grids": (Task("grid"), None),
+    "grids in JAX": (Task("compiled_grid"), None),
     "pixels": (Task("pixels"), None),
     "vanilla": (Task("vector"), "vanilla"),
 }

@@ -1,6 +1,7 @@
 """Envs written in JAX, which train with no Python between their steps."""
 
 import abc
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,8 +14,8 @@ from jaxtyping import Array, Float
 from dqnx.envs.base import Outcome, Pool, Source
 from dqnx.errors import BadValue
 from dqnx.replay.flags import ENDED, TERMINAL
-from dqnx.settings import Settings
-from dqnx.spaces import Layout, checks
+from dqnx.settings import Settings, Task
+from dqnx.spaces import Layout, Part, checks
 from dqnx.spaces.layout import values_of
 from dqnx.xla.keys import ENV, stream_key
 from dqnx.xla.runtime import prepare_jax, tuned_jit
@@ -181,6 +182,10 @@ class CompiledSource(Source):
         mask = jax.eval_shape(lambda: env.action_mask(env.reset(_key(0))[0]))
         self.masked = mask is not None
         self.first_observation = jax.device_get(jax.jit(lambda: env.reset(_key(0))[1])())
+
+    def task(self, parts: tuple[Part, ...]) -> Task:
+        task = super().task(parts)
+        return dataclasses.replace(task, kind="compiled_grid") if task.kind == "grid" else task
 
     def pool(self, layout: Layout, s: Settings, size: int) -> Pool:
         return CompiledPool(Framed(self.env, layout), size)

@@ -46,7 +46,7 @@ class Judge:
                 episodes = min(episodes, max(RANDOM_STEPS // result.lengths[0], 1))
             random = self.evaluator.random(agent, episodes, derive_seed(self.seed, "random"))
             row |= {"random_return": random.mean, "random_std": random.std}
-        return row, int(result.lengths.sum())
+        return row, int(result.lengths[0] if agent.step in self._exact else result.lengths.sum())
 
     def confirms(self, agent: Agent, target: float, risk: float) -> bool:
         """Plays fresh episodes until their mean is clearly at the target, or is below it."""

@@ -19,7 +19,6 @@ class Optimizer:
     decay: Ramp  # the share of that rate
     adam_epsilon: float
     max_grad_norm: float
-    weight_decay: float
 
     def rate_at(self, step: Array) -> Array:
         return self.learning_rate * self.decay.at(step)
@@ -31,8 +30,6 @@ class Optimizer:
         self, weights: Packed, state: optax.OptState, gradient: Packed, rate: Array
     ) -> tuple[Packed, optax.OptState]:
         direction, state = self._direction().update(gradient, state)
-        if self.weight_decay:
-            weights = jax.tree.map(lambda w: w * (1 - rate * self.weight_decay), weights)
         return jax.tree.map(lambda w, d: w - rate * d, weights, direction), state
 
     def _direction(self) -> optax.GradientTransformation:

@@ -134,6 +134,6 @@ class HostQ:
         if per_action > 1:
             rows = rows.reshape(len(rows), -1, per_action).mean(-1)
         if self._network.dueling:
-            value, advantages = rows[:, :1], rows[:, 1:] * self._network.advantage_scale
+            value, advantages = rows[:, :1], rows[:, 1:]
             rows = advantages + (value - advantages.sum(1, keepdims=True) / advantages.shape[1])
         return rows if unit is None else rows * unit

@@ -88,7 +88,6 @@ class QNetwork(eqx.Module):
     output: Dense
     actions: int = eqx.field(static=True)
     dueling: bool = eqx.field(static=True)
-    advantage_scale: float = eqx.field(static=True)
 
     def __init__(
         self,
@@ -117,7 +116,7 @@ class QNetwork(eqx.Module):
         self.embedding = Dense.new(COSINES, width, 0, False, embedding_key) if implicit else None
         outputs = (actions + s.dueling) * per_action
         self.output = Dense.new(width, outputs, s.init_range, s.noisy, output_key)
-        self.actions, self.dueling, self.advantage_scale = actions, s.dueling, s.advantage_scale
+        self.actions, self.dueling = actions, s.dueling
 
     def __call__(
         self, inputs: Inputs, fractions: Array | None = None, key: Array | None = None
@@ -135,7 +134,7 @@ class QNetwork(eqx.Module):
             outputs = jnp.einsum("bf,qf,fa->baq", features, self.embed(fractions), weight)
             outputs += bias[:, None]
         if self.dueling:  # Wang et al. 2016
-            value, advantages = outputs[:, :1], outputs[:, 1:] * self.advantage_scale
+            value, advantages = outputs[:, :1], outputs[:, 1:]
             outputs = value + advantages - advantages.mean(1, keepdims=True)
         return outputs, features
 

@@ -106,7 +106,7 @@ def _outputs(g: Graph, network: QNetwork, head: Any, features: str) -> str:
     if network.dueling:
         value, advantages = g.slice(x, 1, 0, 1), g.slice(x, 1, 1, rows)
         centred = g.op("Sub", advantages, g.op("ReduceMean", advantages, axes=[1]))
-        x = g.op("Add", value, g.op("Mul", centred, network.advantage_scale))
+        x = g.op("Add", value, centred)
     return x
 
 

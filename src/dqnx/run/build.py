@@ -83,9 +83,7 @@ def augmentation_of(s: Settings) -> augment.Augmentation:
 def optimizer_of(s: Settings) -> Optimizer:
     floor = s.learning_rate_floor if s.learning_rate_steps else 1.0
     decay = Ramp(1.0, floor, s.learning_rate_steps)
-    return Optimizer(
-        s.optimizer, s.learning_rate, decay, s.adam_epsilon, s.max_grad_norm, s.weight_decay
-    )
+    return Optimizer(s.optimizer, s.learning_rate, decay, s.adam_epsilon, s.max_grad_norm)
 
 
 def pace_of(s: Settings) -> Pace:

@@ -7,9 +7,8 @@ from dqnx.run.plan import Plan
 from dqnx.run.result import Run
 from dqnx.settings import Settings
 from dqnx.settings.declaration import MAX_STEPS
-from dqnx.spaces import kind_of
 
-_KINDS = {"vector": "vectors", "grid": "grids", "pixels": "pixels"}
+_KINDS = {"vector": "vectors", "grid": "grids", "compiled_grid": "grids in JAX", "pixels": "pixels"}
 MOST_PARTS = 24
 
 
@@ -23,7 +22,7 @@ def introduce(plan: Plan, folder: Path | None) -> Iterator[str]:
         yield f"run.json lists {len(parts) - MOST_PARTS} more parts of the observation."
     if preprocessing := source.describe(s):
         yield preprocessing
-    kind = _KINDS[kind_of(parts)]
+    kind = _KINDS[source.task(parts).kind]
     settings = {
         None: "The run's own settings",
         "default": f"The default for {kind}",

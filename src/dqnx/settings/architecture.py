@@ -16,7 +16,6 @@ class Architecture:
     frame_stack: int
     still_weight: float
     dueling: bool
-    advantage_scale: float
     noisy: bool
     head: str
     atoms: int

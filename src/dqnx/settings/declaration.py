@@ -108,9 +108,6 @@ class Settings:
     n_steps_floor: int = _learning(1, "Where that fall ends.", 1, 1000)
     n_steps_greedy: bool = _learning(False, "End those sums before an action that was not greedy.")
     max_grad_norm: float = _learning(10.0, "Clip the gradient to this norm.", at_0="off")
-    weight_decay: float = _learning(
-        0.0, "Each update shrinks the weights by this times the rate.", at_0="off"
-    )
     averaging: float = _learning(
         0.0, "The agent's weights are their mean over this share of the updates.", 0, 1, at_0="off"
     )
@@ -164,9 +161,6 @@ class Settings:
 
     double: bool = _variant(False, "The online network picks the next action.")
     dueling: bool = _variant(False, "Q is a state value plus centred advantages.")
-    advantage_scale: float = _variant(
-        1.0, "Those advantages are the network's outputs times this.", 0, 1, positive=True
-    )
     noisy: bool = _variant(False, "Learned factorized noise on the dense layers.")
     prioritized: bool = _variant(False, "Sample in proportion to the last error.")
     priority_alpha: float = _variant(0.5, "Exponent of priorities.", 0, 1)

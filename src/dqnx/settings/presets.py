@@ -3,7 +3,7 @@
 from fractions import Fraction
 from typing import Any, Literal
 
-Kind = Literal["vector", "grid", "pixels"]
+Kind = Literal["vector", "grid", "compiled_grid", "pixels"]
 Values = dict[str, Any]
 
 _SHARED: Values = {
@@ -27,26 +27,56 @@ _PRIORITIZED: Values = {
     "priority_beta_steps": 10_000_000,
 }
 
+# For envs that Python steps: each step is dear, so it is learned from many times.
+_THOROUGH: Values = {
+    "double": True,
+    "averaging": 0.15,
+    "held_search": 0.5,
+    "learning_rate": 1e-3,
+    "batch_size": 64,
+    "buffer_size": 100_000,
+    "target_update_interval": 64,
+    "eval_share": 1.0,
+}
+
 DEFAULTS: dict[Kind, Values] = {
     "vector": _SHARED
+    | _THOROUGH
     | {
         "steps": 250_000,
         "num_envs": 8,
         "net_arch": (128, 128),
-        "double": True,
         "n_steps": 10,
-        "learning_rate": 1e-3,
+        "n_steps_period": 20_000,
+        "n_steps_floor": 3,
         "learning_rate_steps": 150_000,
-        "batch_size": 64,
+        "learning_rate_floor": 0.3,
         "gradient_steps": 16,
-        "buffer_size": 100_000,
         "learning_starts": 256,
-        "target_update_interval": 64,
         "tau": 0.2,
         "epsilon_steps": 15_000,
-        "epsilon_end": 0.03,
+        "epsilon_end": 0.01,
     },
     "grid": _SHARED
+    | _THOROUGH
+    | _PRIORITIZED
+    | {
+        "steps": 500_000,
+        "num_envs": 16,
+        "conv_arch": ((16, 3, 1),),
+        "net_arch": (128,),
+        "priority_alpha": 0.7,
+        "n_steps": 5,
+        "learning_rate_steps": 300_000,
+        "gradient_steps": 8,
+        "learning_starts": 512,
+        "tau": 0.1,
+        "epsilon_steps": 50_000,
+        "epsilon_end": 0.03,
+        "eval_every": 20_000,
+    },
+    # In JAX a step costs less than an update, so many new steps beat replaying old ones.
+    "compiled_grid": _SHARED
     | _PRIORITIZED
     | {
         "steps": 3_200_000,
@@ -128,6 +158,7 @@ ATARI_DEFAULT: Values = {
 LARGE_BOARD_DEFAULT: Values = {"conv_arch": ((16, 4, 2), (32, 4, 2))}
 
 _NATURE_NETWORK: Values = {"net_arch": (512,), "eval_every": 250_000, "eval_episodes": 8}
+_MINATAR_NETWORK: Values = {"conv_arch": ((16, 3, 1),), "net_arch": (128,)}
 _RAINBOW: Values = {
     "double": True,
     "dueling": True,
@@ -190,7 +221,8 @@ PRESETS: dict[str, dict[Kind, Values]] = {
     "textbook": dict.fromkeys(DEFAULTS, _TEXTBOOK),
     "vanilla": {
         "vector": _VANILLA,
-        "grid": _VANILLA | {"conv_arch": ((16, 3, 1),), "net_arch": (128,)},
+        "grid": _VANILLA | _MINATAR_NETWORK,
+        "compiled_grid": _VANILLA | _MINATAR_NETWORK,
         "pixels": _VANILLA | _NATURE_NETWORK,
     },
     "nature": dict.fromkeys(DEFAULTS, _NATURE),
