@@ -107,7 +107,9 @@ def test_the_default_explorer_can_be_composed_by_hand():
     def own_epsilon_greedy(q, epsilon, key):
         return epsilon_greedy(q, epsilon, key)
 
-    held = dqnx.explorers.HeldActions(0.25, dqnx.explorers.EachEnv(own_epsilon_greedy))
+    held = dqnx.explorers.HeldActions(
+        0.25, dqnx.explorers.EachEnv(own_epsilon_greedy), search_share=0.5
+    )
     settings = {"steps": 640, "eval_every": 0}
     by_hand = train("CartPole-v1", exploration=dqnx.explorers.Softmax(0.3, held), **settings)
     assert same_weights(by_hand.last, train("CartPole-v1", temperature=0.3, **settings).last)

@@ -27,6 +27,18 @@ def advised(finding):
     return dict(re.findall(r"(\w+)=([\w.]*\w)", finding.advice))
 
 
+class Climb(probes.Probe):
+    """Pays for 25 steps up in a row. A step down goes back to the start."""
+
+    def begin(self):
+        self.height = 0
+        return [0], {}
+
+    def move(self, action):
+        self.height = (self.height + 1) * action
+        return [self.height], float(self.height == 25), self.height == 25, self.t == 100, {}
+
+
 class Patience(probes.Probe):
     """Pays a little for giving up at once, or much more after 60 steps that offer no choice."""
 
@@ -38,17 +50,18 @@ class Patience(probes.Probe):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("env", "failing", "symptom", "better"),
+    ("env", "failing", "symptom"),
     [
-        ("MountainCar-v0", {"held_actions": 0, "steps": 40_000}, "no_signal", -190),
-        (Patience, {"gamma": 0.8, "steps": 30_000, "epsilon_end": 0.3}, "short_sighted", 0.9),
+        (Climb, {"held_actions": 0, "epsilon_end": 1, "steps": 12_000}, "no_signal"),
+        (Patience, {"gamma": 0.8, "steps": 30_000, "epsilon_end": 0.3}, "short_sighted"),
     ],
 )
-def test_taking_the_advice_cures_the_run(env, failing, symptom, better):
+def test_taking_the_advice_cures_the_run(env, failing, symptom):
     run = train(env, **failing)
     (finding,) = [finding for finding in run.diagnose() if finding.symptom == symptom]
     cured = train(env, **failing | advised(finding))
-    assert run.agent.score < better < cured.agent.score
+    assert symptom not in symptoms(cured) and cured.agent.score == 1
+    assert run.agent.score < 1 or symptom == "no_signal"  # With nothing learned, its score is luck.
 
 
 def diagnosed(settings, **columns):

@@ -263,6 +263,10 @@ def test_tally_carries_open_episodes_and_drops_abandoned_ones():
     steps = (4, ENDED), (50, FIRST), (1, FIRST), (2, ENDED | TERMINAL)
     row = tally.summarize(events(*steps), running)
     assert (row["exploring_return"], row["episode_length"], row["timeout_share"]) == (5, 2.5, 0.5)
+    assert (
+        tally.summarize(events((0, 0), (9, 0), (0, 0), (0, 0), (9, 0)), running)["reward_wait"]
+        == 3.5
+    )
 
 
 def test_every_env_source_gives_the_same_run(probes_file):

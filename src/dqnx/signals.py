@@ -1,14 +1,13 @@
 """Turns Ctrl-C and SIGTERM into a request, so that a run stops where its state is whole."""
 
 import contextlib
-import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
 # A scheduler sends one SIGTERM, and SIGKILL some ten seconds later.
-PATIENCE_SECONDS = 4.0
+PATIENCE_SECONDS, POLL_SECONDS = 4.0, 0.5
 
 
 class StopRequest:
@@ -25,6 +24,10 @@ class StopRequest:
         """A second signal raises `KeyboardInterrupt` at once."""
         main = threading.current_thread() is threading.main_thread()
         before = {number: signal.signal(number, self._handle) for number in numbers if main}
+        if (
+            self._may_break and before
+        ):  # Not from the handler, which a second signal can break into.
+            threading.Thread(target=self._insist, args=(numbers[0],), daemon=True).start()
         try:
             yield
         finally:
@@ -49,13 +52,14 @@ class StopRequest:
         if self.requested:
             raise KeyboardInterrupt
         self.requested = self.pausing = True
-        if self._may_break:
-            threading.Thread(target=self._insist, args=(number,), daemon=True).start()
 
     def _insist(self, number: int) -> None:
-        while not self._over.wait(PATIENCE_SECONDS):
-            if self._may_break and self._may_break():
-                os.kill(os.getpid(), number)
+        waited = 0.0
+        while not self._over.wait(POLL_SECONDS):
+            waited += POLL_SECONDS if self.requested else 0
+            if waited >= PATIENCE_SECONDS and self._may_break and self._may_break():
+                # Only a signal to the main thread itself wakes it.
+                signal.pthread_kill(threading.main_thread().ident or 0, number)
 
 
 @contextlib.contextmanager

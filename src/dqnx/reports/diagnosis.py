@@ -87,12 +87,19 @@ def no_signal(log: Log) -> Words:
 
 
 def short_sighted(log: Log) -> Words:
-    s, share = log.settings, log.recent("reward_share")
-    wait = min(1 / share, log.recent("episode_length")) if share > 0 else math.nan
-    if log.learned or not len(log.greedy) or not s.gamma**wait < FAINTEST_DISCOUNT:
+    s, highest = log.settings, log.columns["reward_max"]
+    top = log.values("reward_max").max(initial=0)
+    waits = log.columns["reward_wait"][highest >= 0.9 * top]
+    if not (top > 0 and len(log.greedy) and np.isfinite(waits).any()):
+        return None
+    # An agent may beat random play on small rewards, and still never go for the large one.
+    if log.learned and log.greedy.max() >= top / 2:
+        return None
+    wait = float(np.nanmedian(waits))
+    if not s.gamma**wait < FAINTEST_DISCOUNT:
         return None
     return (
-        f"A reward comes only about every {wait:,.0f} steps, and gamma={s.gamma:g} leaves "
+        f"The largest rewards take about {wait:,.0f} steps to come, and gamma={s.gamma:g} leaves "
         f"{s.gamma**wait:.1g} of its worth over that time.",
         f"Try gamma={1 - float(f'{1 / wait:.1g}'):.10g}.",
     )
@@ -183,13 +190,13 @@ def no_better_than_random(log: Log) -> Words:
         "Train for more steps, and check that the observation shows what the reward depends on."
     )
     noise = math.hypot(log.error(log.last("eval_std")), log.error(log.random_std)) + log.luck
-    if log.greedy[-2:].max() < log.random - max(2 * noise, 0.05 * abs(log.random)):
-        seen = f"The run ends at {log.greedy[-1]:.4g}, below a random policy's {log.random:.4g}."
-        return seen, advice
     # A few noisy evaluations can hide progress that the many training episodes show.
     gain = log.recent("exploring_return") - next(iter(log.values("exploring_return")), math.nan)
     if not log.greedy.max() <= log.random or gain > 0.1 * log.random_std > 0:
-        return None
+        if not log.greedy[-2:].max() < log.random - max(2 * noise, 0.05 * abs(log.random)):
+            return None
+        seen = f"The run ends at {log.greedy[-1]:.4g}, below a random policy's {log.random:.4g}."
+        return seen, advice
     return (
         f"The best greedy return, {log.greedy.max():.4g}, is no better than a random policy's, "
         f"{log.random:.4g}. (Judge by this, not by the loss, which often rises in a good run.)",

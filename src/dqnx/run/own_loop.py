@@ -56,7 +56,8 @@ class Learner:
         **settings: Any,
     ):
         start, own = choices.starting_agent(init, OwnParts(network, target, exploration))
-        given = parse_settings(settings)
+        # A learner may live long in a changing world, where an average would lag ever further.
+        given = {"averaging": 0.0} | parse_settings(settings)
         masked = start is not None and start.model.layout.masked
         env = OwnEnv(observation_space, action_space, vectorized="num_envs" in given, masked=masked)
         reading = choices.choose_reading(env, given, start)

@@ -21,7 +21,7 @@ COLUMNS = {
     "timeout_share": "The share of them that a time limit ended.",
     "reward_min": "The lowest reward since the last row.",
     "reward_max": "The highest.",
-    "reward_share": "The share of those steps whose reward was not 0.",
+    "reward_wait": "Mean steps that a reward near that highest came after another, or the start.",
     "loss": "Mean loss since the last row, in the value unit where that is learned.",
     "q_mean": "Mean of the best Q in the next states that were replayed.",
     "q_spread": "Its standard deviation over those states.",
