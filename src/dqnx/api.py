@@ -46,10 +46,9 @@ def train(
 
     `wrappers` are put around each copy of it. With no `steps`, `episodes` or `minutes`, the run
     goes on while it improves. `out` is a new run folder; without it nothing is written. `init`
-    gives the first weights and scaling.
-    `callback` gets each log row as a `Progress`, and stops the run by returning True.
-    `network`, `target` and `exploration` replace the built-in parts. `dqnx.Settings` lists the
-    settings.
+    gives the first weights and scaling. `callback` gets each log row as a `Progress`, and stops the
+    run by returning True. `network`, `target` and `exploration` replace the built-in parts.
+    `dqnx.Settings` lists the settings.
     """
     folder = None if out is None else RunFolder(out)
     code = {"eval_env": eval_env, "init": init, "wrappers": wrappers}
@@ -155,7 +154,9 @@ def _extended(
         return s
     facts = home.checkpoint.facts()
     for unit, count in total.items():
-        if count is not None and count < min(facts.get(unit, 0), getattr(s, unit) or 1 << 62):
+        # The last round of the envs may have overshot the old total, which can be given again.
+        same_total = count == getattr(s, unit) and not s.auto_stop
+        if count is not None and count < facts.get(unit, 0) and not same_total:
             raise InputError(
                 f"{unit} is the run's new total, and it already has {facts[unit]:,}, not {count:,}."
             )

@@ -24,9 +24,8 @@ class StopRequest:
         """A second signal raises `KeyboardInterrupt` at once."""
         main = threading.current_thread() is threading.main_thread()
         before = {number: signal.signal(number, self._handle) for number in numbers if main}
-        if (
-            self._may_break and before
-        ):  # Not from the handler, which a second signal can break into.
+        # Not started by the handler, which a second signal can break into.
+        if self._may_break and before:
             threading.Thread(target=self._insist, args=(numbers[0],), daemon=True).start()
         try:
             yield

@@ -145,14 +145,10 @@ class QLearner:
         # Revise.
         sampler = self.sampler.revise(state.sampler, starts, errors)
         average = self.averaging.follow(average, learned[0], self.group, state.updates + self.group)
-        state = state._replace(
-            target=Target(lagged, target.moves),
-            average=average,
-            optimizer=learned[1],
-            sampler=sampler,
-        )
+        target = target._replace(weights=lagged)
+        state = state._replace(target=target, average=average, sampler=sampler)
         state = self._counted(state, step, means | {"loss": losses.mean()})
-        return online._replace(weights=learned[0]), state
+        return online._replace(weights=learned[0]), state._replace(optimizer=learned[1])
 
     def _descend(
         self,

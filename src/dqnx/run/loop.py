@@ -108,9 +108,8 @@ class Loop:
             return False
         if s.target_return is not None and steps < s.steps:  # The user expects more.
             return False
-        return plateau.has_levelled_off(
-            Log(metrics.to_columns(self.recorder.rows), s), steps, s.steps
-        )
+        log = Log(metrics.to_columns(self.recorder.rows), s)
+        return plateau.has_levelled_off(log, steps, s.steps)
 
     def _calls_off(self, row: metrics.Row) -> bool:
         """Only True stops a run: a callback may return something by accident."""

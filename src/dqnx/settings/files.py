@@ -18,6 +18,7 @@ _GROUPS = {field.metadata["group"] for field in DECLARED.values()}
 _WRITTEN_BY_FORMAT_1 = 59
 _TOML_CURES = {
     r"[“”‘’„]": 'Use plain quotes: "like this".',
+    r"\xa0": "Replace its no-break space with a plain one.",
     r"=\s*(True|False|TRUE|FALSE)\b": "Write true and false in lower case.",
     r"=\s*-?\d+,\d": "Write a decimal with a point (0.95), and thousands as 100_000 or 100000.",
     r"=\s*-?\.\d": "Put a 0 before the point.",
