@@ -15,7 +15,6 @@ class StopRequest:
 
     def __init__(self, may_break: Callable[[], bool] | None = None):
         self.requested, self._may_break = False, may_break
-        self._over = threading.Event()
         # Collecting stops for a request, and also when the time is up.
         self.pausing = False
 
@@ -24,13 +23,15 @@ class StopRequest:
         """A second signal raises `KeyboardInterrupt` at once."""
         main = threading.current_thread() is threading.main_thread()
         before = {number: signal.signal(number, self._handle) for number in numbers if main}
+        over = threading.Event() if self._may_break and before else None
         # Not started by the handler, which a second signal can break into.
-        if self._may_break and before:
-            threading.Thread(target=self._insist, args=(numbers[0],), daemon=True).start()
+        if over:
+            threading.Thread(target=self._insist, args=(numbers[0], over), daemon=True).start()
         try:
             yield
         finally:
-            self._over.set()
+            if over:
+                over.set()
             for number, handler in before.items():
                 signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
@@ -52,9 +53,9 @@ class StopRequest:
             raise KeyboardInterrupt
         self.requested = self.pausing = True
 
-    def _insist(self, number: int) -> None:
+    def _insist(self, number: int, over: threading.Event) -> None:
         waited = 0.0
-        while not self._over.wait(POLL_SECONDS):
+        while not over.wait(POLL_SECONDS):
             waited += POLL_SECONDS if self.requested else 0
             if waited >= PATIENCE_SECONDS and self._may_break and self._may_break():
                 # Only a signal to the main thread itself wakes it.

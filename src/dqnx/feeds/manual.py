@@ -1,6 +1,5 @@
 """Takes steps from a loop of the user's own, for one env or for several at once."""
 
-import contextlib
 import dataclasses
 import zlib
 from typing import Any, NamedTuple
@@ -42,7 +41,7 @@ class ManualFeed:
     def __init__(self, stepper: Stepper, vectorized: bool):
         self.stepper, self.state, self.vectorized = stepper, stepper.state, vectorized
         model, envs = self.state.pair.actor.model, self.state.pair.learner.ring.num_envs
-        self._rollout = Rollout(model, envs, lambda seen: stepper.choose(seen, self._draws + 1))
+        self._rollout, self._trial = (Rollout(model, envs, self._choose) for _ in range(2))
         self._lanes = [Lane() for _ in range(envs)]
         self._orders = [OrderWatch(model.frame_stack) for _ in range(envs) if model.frame_stack > 1]
         self._draws = 0
@@ -62,7 +61,8 @@ class ManualFeed:
 
     def act(self, frames: list[bytes]) -> list[int]:
         """Only `observe` moves an episode on, so this may be asked about any frames."""
-        trial = self._rollout.copy()
+        trial = self._trial
+        trial.stacks[:] = self._rollout.stacks
         for env, frame in enumerate(frames):
             self._show(trial, env, frame)
         actions, explored = trial.act()
@@ -77,15 +77,11 @@ class ManualFeed:
             left_at, seen = self._seen(self._rollout.newest(env)), self._seen(steps[env].frame)
             order.note(seen, left_at if left_at not in (b"", seen) else None)
         # Learning gives the old state up, so Ctrl-C before the new one is kept would lose both.
-        learns = self.stepper.learns_within(len(steps))
-        with interrupt_deferred() if learns else contextlib.nullcontext():
-            for env, step in enumerate(steps):
-                self._take(env, step, has_masks)
-            while all(lane.waiting for lane in self._lanes):
-                for lane in self._lanes:
-                    packed = lane.waiting[: self._step_bytes]
-                    del lane.waiting[: self._step_bytes]
-                    self.stepper.add(packed, flags_of(packed))
+        if self.stepper.learns_within(len(steps)):
+            with interrupt_deferred():
+                self._store(steps, has_masks)
+        else:
+            self._store(steps, has_masks)
 
     def snapshot(self) -> dict[str, Any]:
         def as_array(data: bytes | bytearray) -> np.ndarray:
@@ -121,9 +117,27 @@ class ManualFeed:
                 waiting=bytearray(stored["waiting"]),
             )
 
+    def _store(self, steps: list[Step], has_masks: bool) -> None:
+        for env, step in enumerate(steps):
+            self._take(env, step, has_masks)
+        # No env gains more than one step in a call, so at most one round becomes complete.
+        queues = [lane.waiting for lane in self._lanes]
+        if all(queues):
+            for queue in queues:
+                packed = queue[: self._step_bytes]
+                del queue[: self._step_bytes]
+                self.stepper.add(packed, flags_of(packed))
+
+    def _choose(self, stacks: bytes) -> tuple[list[int], list[int]]:
+        return self.stepper.choose(stacks, self._draws + 1)
+
     def _take(self, env: int, step: Step, has_masks: bool) -> None:
         lane, frame = self._lanes[env], step.frame
-        if not has_masks and self._seen(frame) == self._seen(lane.acted_on):
+        if (
+            not has_masks
+            and frame != lane.acted_on
+            and self._seen(frame) == self._seen(lane.acted_on)
+        ):
             frame = lane.acted_on
         if not (self.vectorized and self._only_resets(env, step)):
             self._show(self._rollout, env, frame)
@@ -149,7 +163,10 @@ class ManualFeed:
 
     def _show(self, rollout: Rollout, env: int, frame: bytes) -> None:
         """An episode goes on if its last step ended at this observation. The mask may differ."""
-        if self._seen(rollout.newest(env)) == self._seen(frame):
+        newest = rollout.newest(env)
+        if newest == frame:
+            return
+        if self._seen(newest) == self._seen(frame):
             rollout.replace_newest(env, frame)
         else:
             rollout.begin(env, frame)

@@ -26,8 +26,7 @@ class PythonFeed(Feed):
         self.stepper, self.pool, self.events = stepper, pool, bytearray()
         self.state = state = stepper.state
         self.endings = []
-        model = state.pair.actor.model
-        self._rollout = Rollout(model, pool.size, lambda seen: stepper.choose(seen, state.steps))
+        self._rollout = Rollout(state.pair.actor.model, pool.size, stepper.choose)
         self._episodes_begun = [0] * pool.size
         # Each open episode: its first frame's checksum, then each action and checksum.
         self._trails = [array.array("I") for _ in range(pool.size)]

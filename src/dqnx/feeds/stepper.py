@@ -35,15 +35,19 @@ class Stepper:
         self._host = None
         if HostActor.suits(state.pair.actor, self._ring.num_envs):
             self._host = HostActor(state.pair.actor, state.seed, state.published.policy)
+        self._epsilon_at, self._pace = state.pair.actor.epsilon.at, state.pair.learner.pace
         self._pending = bytearray()
         self._is_tiny = 0 < state.pair.learner.dense_products < TINY_PRODUCTS
         self._chunk_steps = self._ring.chunk * self._ring.num_envs
 
-    def choose(self, stacks: bytes, draws: int) -> tuple[list[int], list[int]]:
-        """Each env's action index, and its EXPLORED flag. `draws` numbers the random choice."""
+    def choose(self, stacks: bytes, draws: int | None = None) -> tuple[list[int], list[int]]:
+        """Each env's action index, and its EXPLORED flag. `draws` numbers the random choice,
+        which by default the step does."""
         state = self.state
+        draws = state.steps if draws is None else draws
         if self._host:
-            return self._host.choose(self._acting.policy, stacks, draws, state.epsilon)
+            epsilon = self._epsilon_at(state.steps, state.episodes)
+            return self._host.choose(self._acting.policy, stacks, draws, epsilon)
         # One array, since each one costs a few microseconds to pass.
         packet = _CLOCK.pack(state.seed, draws, state.steps, state.episodes) + stacks
         words = np.frombuffer(packet, self._ring.word)
@@ -92,8 +96,8 @@ class Stepper:
         self._acting = state.published
 
     def _updates_owed(self) -> int:
-        pace = self.state.pair.learner.pace
-        return self.state.updates - pace.updates_by(self.state.steps - self._chunk_steps)
+        steps, updates_by = self.state.steps, self._pace.updates_by
+        return updates_by(steps) - updates_by(steps - self._chunk_steps)
 
 
 @functools.lru_cache(maxsize=16)

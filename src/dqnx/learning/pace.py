@@ -1,6 +1,7 @@
 """How many updates the steps so far have earned."""
 
 import dataclasses
+import functools
 from typing import Any
 
 # The learner counts its updates in 32 bits.
@@ -16,7 +17,7 @@ class Pace:
     gradient_steps: int
     learning_starts: int
 
-    @property
+    @functools.cached_property
     def skipped_blocks(self) -> int:
         return max(self.learning_starts - 1, 0) // self.train_freq
 

@@ -33,10 +33,12 @@ def _dense(layer: layers.Dense) -> Form:
 
 
 def _rms_norm(layer: layers.RMSNorm) -> Form:
+    epsilon = layer.epsilon  # An Equinox module is slow to read from.
+
     def apply(x: np.ndarray) -> np.ndarray:
         # A plain number takes fewer calls into NumPy.
         power = float(np.vdot(x, x)) if len(x) == 1 else np.vecdot(x, x)[:, None]
-        x *= (power / x.shape[1] + layer.epsilon) ** -0.5
+        x *= (power / x.shape[1] + epsilon) ** -0.5
         return x
 
     return apply
@@ -81,6 +83,10 @@ class HostQ:
         self._network = model.network(tuple(self._weights))  # type: ignore[arg-type]
         self._forms = [FORMS[type(layer)](layer) for layer in self._network.torso.all_layers]
         self._is_plain_vector = model.layout.is_plain_vector
+        self._standards: dict[str, tuple[Any, Any]] = {}
+        self._words, self._stack = model.layout.words, model.frame_stack
+        output, self._dueling = self._network.output, self._network.dueling
+        self._output = output.weight, output.bias[None]
         self._prepare(policy.scaling)
 
     def load(self, policy: Policy) -> None:
@@ -90,9 +96,9 @@ class HostQ:
 
     def __call__(self, stacks: bytes) -> np.ndarray:
         """[rows, actions], with −inf for masked actions."""
-        layout, stack, mask = self._layout, self._model.frame_stack, None
+        layout, stack, mask = self._layout, self._stack, None
         if self._is_plain_vector:  # Decoding it would cost a third as much as the network.
-            x = self._scaled("numbers", np.frombuffer(stacks, np.float32).reshape(-1, layout.words))
+            x = self._scaled("numbers", np.frombuffer(stacks, np.float32).reshape(-1, self._words))
         else:
             stored = layout.decode(np.frombuffer(stacks, layout.word).reshape(-1, layout.words))
             x, mask = self._inputs(stored), stored.get("mask")
@@ -120,20 +126,22 @@ class HostQ:
         return np.minimum(np.maximum(x, -_LIMIT, out=x), _LIMIT, out=x)
 
     def _prepare(self, source: scaling.Scaling) -> None:
-        self._scaling = jax.tree.map(np.array, source)
-        self._standards = {
-            name: (moments.mean, scaling.inverse_spread(moments))
-            for name, moments in self._scaling.inputs.items()
-        }
+        # This follows every update, so a policy with no scaling skips even the walk over it.
+        if source.inputs or source.unit is not None:
+            source = jax.tree.map(np.array, source)
+            self._standards = {
+                name: (moments.mean, scaling.inverse_spread(moments))
+                for name, moments in source.inputs.items()
+            }
+        self._scaling = source
         # The way from outputs to Q-values is linear, so the output layer can take it once.
-        output = self._network.output
-        self._q_weight, self._q_bias = self._as_q(output.weight), self._as_q(output.bias[None])
+        self._q_weight, self._q_bias = map(self._as_q, self._output)
 
     def _as_q(self, rows: Any) -> np.ndarray:
         per_action, unit = self._model.head.outputs, self._scaling.unit
         if per_action > 1:
             rows = rows.reshape(len(rows), -1, per_action).mean(-1)
-        if self._network.dueling:
+        if self._dueling:
             value, advantages = rows[:, :1], rows[:, 1:]
             rows = advantages + (value - advantages.sum(1, keepdims=True) / advantages.shape[1])
         return rows if unit is None else rows * unit

@@ -202,8 +202,8 @@ class Learner:
             )
         return np.asarray(values).tolist()
 
-    def _layout_for(self, *masks: Any) -> Layout:
-        if self._layout.masked or all(mask is None for mask in masks):
+    def _layout_for(self, mask: Any, next_mask: Any = None) -> Layout:
+        if self._layout.masked or (mask is None and next_mask is None):
             return self._layout
         if self.steps:
             raise InputError("This learner's steps so far had no masks, so it cannot take one now.")

@@ -26,17 +26,15 @@ class Ramp:
         return cls(0.0, full, over=start, after=start)
 
     def at(self, steps: Any, episodes: Any = 0) -> Any:
-        return linear_schedule(self.start, self.end, self.over, self._elapsed(steps, episodes))
+        count = episodes if self.in_episodes else steps
+        if self.after:  # The clock may be unsigned, and so must not be taken below 0.
+            count = (count > self.after) * (count - self.after)
+        return linear_schedule(self.start, self.end, self.over, count)
 
-    def whole_at(self, steps: Any, episodes: Any = 0) -> Any:
-        """For a count that falls: the same rounded up, with no rounding error on the way."""
+    def whole_at(self, steps: Any) -> Any:
+        """For a count that falls from step 0: the same rounded up, with no rounding error."""
         if self.start == self.end:
             return self.start
         drop = self.start - self.end
-        left = drop - self._elapsed(steps, episodes) // (self.over // drop)
+        left = drop - steps // (self.over // drop)
         return self.end + left * (left > 0)
-
-    def _elapsed(self, steps: Any, episodes: Any) -> Any:
-        count = episodes if self.in_episodes else steps
-        # The clock may be unsigned, and so must not be taken below 0.
-        return (count > self.after) * (count - self.after) if self.after else count
