@@ -41,7 +41,7 @@ def _show_score(game, run, goal):
 
 
 def games(options):
-    """The last agent's score after the default budget, with sticky actions."""
+    """The last agent's score after a million steps, with sticky actions."""
     for game in options.games or ATARI_GOALS:
         flags = (f"ALE/{game}-v5", "--steps", 1_000_000, "--seed", options.first_seed)
         run = train_and_score(*flags, episodes=32, agent="last.safetensors")
@@ -49,7 +49,7 @@ def games(options):
 
 
 def minatar(options):
-    """Scores after the default budget, on pgx's games and on the minatar package's."""
+    """Scores after 3.2M steps, on pgx's games and on the minatar package's."""
     for game in options.games or MINATAR_GOALS:
         flags = (f"pgx/minatar-{game}", "--steps", 3_200_000, "--seed", options.first_seed)
         twin = ("--env", f"{HERE}/envs.py:minatar", "--env-kwargs", json.dumps({"game": game}))
