@@ -1,8 +1,12 @@
 """Turns Ctrl-C and SIGTERM into a request, so that a run stops where its state is whole."""
 
 import contextlib
+import math
+import os
 import signal
+import socket
 import threading
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -23,15 +27,10 @@ class StopRequest:
         """A second signal raises `KeyboardInterrupt` at once."""
         main = threading.current_thread() is threading.main_thread()
         before = {number: signal.signal(number, self._handle) for number in numbers if main}
-        over = threading.Event() if self._may_break and before else None
-        # Not started by the handler, which a second signal can break into.
-        if over:
-            threading.Thread(target=self._insist, args=(numbers[0], over), daemon=True).start()
         try:
-            yield
+            with self._watching(numbers) if self._may_break and main else contextlib.nullcontext():
+                yield
         finally:
-            if over:
-                over.set()
             for number, handler in before.items():
                 signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
@@ -53,13 +52,40 @@ class StopRequest:
             raise KeyboardInterrupt
         self.requested = self.pausing = True
 
-    def _insist(self, number: int, over: threading.Event) -> None:
-        waited = 0.0
-        while not over.wait(POLL_SECONDS):
-            waited += POLL_SECONDS if self.requested else 0
-            if waited >= PATIENCE_SECONDS and self._may_break and self._may_break():
-                # Only a signal to the main thread itself wakes it.
-                signal.pthread_kill(threading.main_thread().ident or 0, number)
+    @contextlib.contextmanager
+    def _watching(self, numbers: tuple[int, ...]) -> Iterator[None]:
+        """A signal that comes just as the env blocks never reaches its Python handler. Python
+        writes each one to the wakeup socket all the same, so a thread listens there."""
+        reader, writer = socket.socketpair()
+        reader.settimeout(POLL_SECONDS)
+        writer.setblocking(False)
+        before = signal.set_wakeup_fd(writer.fileno(), warn_on_full_buffer=False)
+        watcher = threading.Thread(target=self._insist, args=(reader, numbers, before), daemon=True)
+        watcher.start()
+        try:
+            yield
+        finally:
+            signal.set_wakeup_fd(before)
+            writer.close()
+            watcher.join()
+            reader.close()
+
+    def _insist(self, reader: socket.socket, numbers: tuple[int, ...], other_listener: int) -> None:
+        deadline = math.inf
+        while True:
+            try:
+                arrived = reader.recv(64)
+            except TimeoutError:
+                if time.monotonic() > deadline and self._may_break and self._may_break():
+                    signal.pthread_kill(threading.main_thread().ident or 0, numbers[0])
+                continue
+            if not arrived:
+                return
+            if set(arrived) & set(numbers):
+                deadline = min(deadline, time.monotonic() + PATIENCE_SECONDS)
+            if other_listener != -1:  # such as a notebook's event loop
+                with contextlib.suppress(OSError):
+                    os.write(other_listener, arrived)
 
 
 @contextlib.contextmanager
