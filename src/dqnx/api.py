@@ -19,6 +19,7 @@ from dqnx.run.recorder import Recorder
 from dqnx.run.result import Progress, Run
 from dqnx.settings import Settings, parse_settings, storable
 from dqnx.settings.declaration import MAX_STEPS
+from dqnx.settings.resolution import with_workers
 from dqnx.spaces import Layout, Part
 from dqnx.storage.files import damaged
 from dqnx.storage.folder import RunFolder
@@ -39,6 +40,7 @@ def train(
     network: Any = None,
     target: Any = None,
     exploration: Any = None,
+    ray: str | None = None,
     progress: bool = True,
     **settings: Any,
 ) -> Run:
@@ -48,10 +50,10 @@ def train(
     goes on while it improves. `out` is a new run folder; without it nothing is written. `init`
     gives the first weights and scaling. `callback` gets each log row as a `Progress`, and stops the
     run by returning True. `network`, `target` and `exploration` replace the built-in parts.
-    `dqnx.Settings` lists the settings.
+    `ray` is the address of a cluster for the workers. `dqnx.Settings` lists the settings.
     """
     folder = None if out is None else RunFolder(out)
-    code = {"eval_env": eval_env, "init": init, "wrappers": wrappers}
+    code = {"eval_env": eval_env, "init": init, "wrappers": wrappers, "ray": ray}
     code |= OwnParts(network, target, exploration)._asdict()
     return begin(env, preset, folder, code, settings, callback, progress)
 
@@ -103,11 +105,14 @@ def resume(
     network: Any = None,
     target: Any = None,
     exploration: Any = None,
+    workers: int | None = None,
+    ray: str | None = None,
     progress: bool = True,
 ) -> Run:
     """Goes on with a run as if it had never stopped. A budget that is given is a new total.
 
-    Files hold no code, so whatever was the user's own in `train` is given again.
+    Files hold no code, so whatever was the user's own in `train` is given again. `workers` and
+    `ray` say where the envs step from now on, which never changes the result.
     """
     home, own = RunFolder(folder), OwnParts(network, target, exploration)
     home.read_manifest()
@@ -129,6 +134,8 @@ def resume(
         source = stack.enter_context(
             open_source(manifest.env if env is None else env, s.env_kwargs, wrappers)
         )
+        source.cluster = ray
+        s = with_workers(s, source.workers_for_resume(s, workers))
         if source.one_copy and s.num_envs > 1:
             raise InputError(f"This run has {s.num_envs} envs. Give a function that makes one.")
         eval_env = manifest.eval_env if eval_env is None else eval_env

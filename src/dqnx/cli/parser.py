@@ -14,6 +14,7 @@ from dqnx.settings.parsing import BOOLEANS, refuse_foreign_name
 from dqnx.usercode import OwnParts
 
 _ENV = "a Gymnasium, ALE/, gymnax/ or pgx/ id, or file.py:name"
+_RAY = "put the workers on this Ray cluster"
 _RUN = "a run folder or an agent file"
 
 
@@ -104,6 +105,7 @@ def build(show_all: bool = False) -> tuple[Parser, dict[str, Parser]]:
     parser = command("train", commands.train)
     parser.add_argument("env", help=_ENV)
     parser.add_argument("--out", metavar="DIR", help="the run folder (default: a new one in runs/)")
+    parser.add_argument("--ray", metavar="HOST:PORT", help=_RAY)
     parser.add_training(show_all)
 
     parser = command("resume", commands.resume)
@@ -115,6 +117,8 @@ def build(show_all: bool = False) -> tuple[Parser, dict[str, Parser]]:
     parser.add_argument("--env", help="the env again, if it is your own code")
     parser.add_argument("--env-kwargs", nargs="+", action=Words, metavar="KEY=VALUE")
     parser.add_argument("--eval-env", help="the same for the evaluation env")
+    parser.add_argument("--workers", help="processes that step the envs from now on")
+    parser.add_argument("--ray", metavar="HOST:PORT", help=_RAY)
     parser.add_parts()
     parser.add_quiet()
 

@@ -60,6 +60,7 @@ class Source(Interface, abc.ABC):
     name: str
     given: Any  # what the user gave as the env
     wrappers: tuple[Any, ...] = ()
+    cluster: str | None = None  # the address of the Ray cluster that its workers run on
     time_limit: int | None = None
     # The name is an id that runs none of the user's code, so a file may name it.
     public = False
@@ -83,6 +84,9 @@ class Source(Interface, abc.ABC):
         if self.first_observation is not None:
             with contextlib.suppress(NotFinite):  # a fault of the run, which names its step
                 layout.encode(self.first_observation, np.ones(1))
+
+    def workers_for_resume(self, s: Settings, given: int | None) -> int:
+        return s.workers if given is None else given
 
     @property
     def evaluation_width(self) -> int:

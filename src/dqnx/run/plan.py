@@ -78,6 +78,7 @@ def plan_run(
     source = stack.enter_context(
         open_source(env, given.get("env_kwargs", {}), code.get("wrappers"))
     )
+    source.cluster = code.get("ray")
     reading = reading or choices.choose_reading(source, given, start)
     source.examine(source.layout(Settings(), reading), given.get("workers", 0), training=True)
     s = choices.choose_settings(source, reading, preset, given, own, start)
@@ -112,6 +113,7 @@ def plan_with(
     same = eval_env is source.given or (isinstance(eval_env, str) and eval_env == source.name)
     if eval_env is not None and (s.env_kwargs or not same):
         eval_source = stack.enter_context(open_source(eval_env, {}, source.wrappers))
+        eval_source.cluster = source.cluster
         eval_source.check_fits(layout, s, "The env", "eval_env")
         eval_source.examine(layout)
     return Plan(s, layout, source, eval_source, build.actor_learner(layout, s, own), own, start)

@@ -7,6 +7,7 @@ from typing import Any
 
 from dqnx.errors import InputError, nearest
 from dqnx.settings.declaration import DECLARED, MAX_STEPS, TWINS, Settings
+from dqnx.settings.parsing import parse_value
 from dqnx.settings.presets import ATARI, ATARI_DEFAULT, LARGE_BOARD_DEFAULT, PRESETS, Kind, Values
 
 # A run says its budget in any case.
@@ -43,6 +44,10 @@ def resolve(
     settings = Settings(**_layered(task, preset, given, as_it_was))
     _check(settings, task)
     return settings
+
+
+def with_workers(s: Settings, workers: Any) -> Settings:
+    return dataclasses.replace(s, workers=parse_value("workers", workers))
 
 
 def side_effects(
