@@ -50,3 +50,13 @@ def stop_at(steps):
 
 def array(*values):
     return jax.numpy.array(values, np.float32)
+
+
+def assert_resumes_exactly(env, folder, stop, **settings):
+    """A run that is stopped and resumed ends with the weights and log of one that never was."""
+    whole = train(env, **settings)
+    train(env, out=folder, callback=stop_at(stop), **settings)
+    resumed = dqnx.resume(folder, env=None if isinstance(env, str) else env, progress=False)
+    assert same_weights(whole.last, resumed.last)
+    assert_same_log(whole.metrics, resumed.metrics)
+    return whole

@@ -186,11 +186,11 @@ def test_every_form_of_the_frame_stack_is_the_same(depth, endings):
         if not lanes.stacks[0]:
             seen = np.reshape(env.reset()[0], (depth, 1))
             lanes.begin(0, seen[-1].tobytes())
-            compiled = rollout.begun_stacks(seen[-1:], depth)
+            compiled = rollout.begun_stacks(agent.model, seen[-1:])
         assert lanes.stacks[0] == seen.tobytes() == np.asarray(compiled).tobytes()
         expected.append(seen)
         seen = np.reshape(env.step(ends)[0], (depth, 1))
-        frame, flags = lanes.step(0, seen[-1].tobytes(), ENDED * ends)
+        frame, _, flags = lanes.step(0, seen[-1].tobytes(), ENDED * ends)
         compiled = rollout.stepped_stacks(compiled, seen[-1:])
         rows.append((np.frombuffer(frame, "f4"), 0, 0.0, flags, seen[-1]))
     steps = Steps(*(jnp.array(column)[:, None] for column in zip(*rows, strict=True)))

@@ -117,7 +117,7 @@ def test_replay_is_updated_in_place(env, preset):
     if env is probes.Walk:
         lowered = feed._run.lower(*both, feed._world, state.memory, np.zeros(4, "i4"))
     else:
-        width = packed_size(learner.model.layout.nbytes) // ring.word.itemsize
+        width = packed_size(learner.model.frame_bytes, 1) // ring.word.itemsize
         rows = np.zeros((ring.chunk, ring.num_envs, width), ring.word)
         lowered = feed.stepper._absorb.lower(*both, rows, 1 if preset else None)
     compiled, replay = lowered.compile(), state.learner.replay

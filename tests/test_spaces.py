@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 import dqnx
 from dqnx.model.host import HostQ
 from dqnx.model.model import model_of
-from dqnx.spaces import Actions, Layout, kind_of, parts_of
+from dqnx.spaces import Layout, kind_of, parts_of
+from dqnx.spaces.action_spaces import actions_of
 
 sizes = st.integers(2, 4)
 leaves = st.one_of(
@@ -40,7 +41,7 @@ observation_spaces = st.recursive(
 @settings(max_examples=150)
 @given(observation_spaces)
 def test_frames_keep_every_value_one_at_a_time_and_in_batches(space):
-    layout = Layout(parts_of(space), Actions.of(spaces.Discrete(3)), masked=True)
+    layout = Layout(parts_of(space), actions_of(spaces.Discrete(3), dqnx.Settings()), masked=True)
     space.seed(0)
     samples, mask = [space.sample() for _ in range(3)], np.array([True, False, True])
     batch = jax.tree.map(lambda *leaves: np.stack(leaves), *samples)
@@ -87,7 +88,7 @@ def test_action_spaces(space, count):
     env = probes.Cue(spaces.Discrete(2), space)
     np.testing.assert_array_equal(agent.act(np.array(env.cues)), env.answers)
     assert agent.q_values(0).shape == (count,) and space.contains(agent.act(0))
-    actions = Actions.of(space)
+    actions = actions_of(space, dqnx.Settings())
     assert [actions.index(actions.action(index)) for index in range(count)] == list(range(count))
 
 
@@ -113,7 +114,10 @@ def test_key_order_and_loose_types_do_not_matter():
 )
 def test_kinds_and_bytes_stored(shape, high, dtype, kind, stored):
     parts = parts_of(spaces.Box(0, high, shape, dtype))
-    assert (kind_of(parts), Layout(parts, Actions.of(spaces.Discrete(2))).nbytes) == (kind, stored)
+    assert (
+        kind_of(parts),
+        Layout(parts, actions_of(spaces.Discrete(2), dqnx.Settings())).nbytes,
+    ) == (kind, stored)
 
 
 def test_an_image_is_scaled_once_in_either_channel_order():
@@ -161,7 +165,7 @@ def with_spaces(seen, actions=probes.Probe.action_space):
 @pytest.mark.parametrize(
     ("env", "words"),
     [
-        ("Pendulum-v1", "gymnasium.wrappers.DiscretizeAction"),
+        (with_spaces(spaces.Discrete(2), spaces.Box(0, np.inf)), "have no bounds"),
         (OldStep, "old gym API"),
         (lambda: gym.wrappers.TimeLimit(OldStep(), 5), "old gym API"),
         (OldReset, "old gym API"),
@@ -171,7 +175,7 @@ def with_spaces(seen, actions=probes.Probe.action_space):
             with_spaces(spaces.Dict(x=spaces.Discrete(2), say=spaces.Text(4))),
             r"'say'.*FilterObservation\(\['x'\]\)",
         ),
-        (with_spaces(spaces.Discrete(2), spaces.MultiBinary(40)), "limit is 4,096"),
+        (with_spaces(spaces.Discrete(2), spaces.MultiBinary(5000)), "not 1 to 4,096"),
         (lambda shared=probes.Constant(): shared, "same env twice"),  # noqa: B008
         (lambda: None, "An env has reset, step"),
     ],
@@ -192,7 +196,7 @@ def test_envs_that_cannot_work_are_refused_and_leave_no_run(env, words, tmp_path
     stack=st.integers(1, 2),
 )
 def test_numpy_and_jax_give_the_same_q(space, switches, head, stack):
-    layout = Layout(parts_of(space), Actions.of(spaces.Discrete(3)), masked=True)
+    layout = Layout(parts_of(space), actions_of(spaces.Discrete(3), dqnx.Settings()), masked=True)
     s = dqnx.Settings(**switches, head=head, frame_stack=stack, scale_values=True, net_arch=(8, 8))
     model, generator = model_of(layout, s, None), np.random.default_rng(0)
     shapes = jax.eval_shape(model.new_policy, jax.random.key(0))

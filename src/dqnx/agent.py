@@ -26,6 +26,7 @@ from dqnx.storage.trees import from_tensors, to_tensors
 PIECE_BYTES, PIECE_ROWS = 1 << 19, 4096
 # The mask in a frame. A real one is applied afterwards.
 _EVERYTHING: Any = True
+_FORBIDDEN = np.float32(-np.inf)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -46,20 +47,26 @@ class Agent:
         """The best allowed action for one observation, or an array of them for a batch."""
         actions = self.model.layout.actions
         _check_has_mask(self.model.layout, mask)
-        best = self.q_values(observation, mask).argmax(-1)
-        return actions.table[best] if best.ndim else actions.action(int(best))
+        q = self.q_values(observation, mask)
+        best = actions.best(q)
+        return actions.actions(best) if q.ndim > 1 else actions.action(best.tolist())
 
     def q_values(self, observation: Any, mask: Any = None) -> np.ndarray:
-        """One value for each action, in reward units. With a mask, −inf for those it forbids."""
+        """One value for each action, in reward units. With a mask, −inf for those it forbids.
+
+        Where each dimension has its own row, the rows lie end to end.
+        """
         layout = self.model.layout
         if self._host_q and self.settings.frame_stack == 1 and not layout.lead_of(observation):
             q = self._host_q(layout.encode(observation, _EVERYTHING))[0]
         else:
             q = self._apply(self.model.compiled_q, observation)
-        return _masked(layout, q, observation, mask)
+        allowed = _allowed(layout, observation, mask, q.shape[:-1])
+        return q if allowed is None else np.where(allowed, q, _FORBIDDEN)
 
     def start(self) -> "Player":
-        """A player for one episode, which takes single observations and keeps the frame stack."""
+        """A player for one episode, which takes single observations and keeps the frame stack
+        and the memory."""
         return Player(self)
 
     def distribution(self, observation: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -96,7 +103,7 @@ class Agent:
         return Agent, tuple(getattr(self, field.name) for field in dataclasses.fields(self))
 
     def stack_values(self, rows: int) -> Callable[[bytes], np.ndarray]:
-        """The quickest function from that many stacks of frames to their Q-values."""
+        """The quickest function from that many stacks of frames to `Model.q_and_carry`."""
         if self._host_q and host.suits(self.model, rows):
             return self._host_q
         model, policy = self.model, self._device_policy
@@ -112,6 +119,11 @@ class Agent:
 
     def _apply(self, function: Callable[..., Any], observation: Any) -> np.ndarray:
         layout, stack = self.model.layout, self.settings.frame_stack
+        if self.model.tail:
+            raise InputError(
+                "This agent has a memory, so it must see a whole episode in order: "
+                "player = agent.start(), then player.act(observation) at each step."
+            )
         lead = layout.lead_of(observation)
         if not lead and stack == 1:
             frame = self.model.as_stacks(layout.encode(observation, _EVERYTHING))
@@ -140,21 +152,27 @@ class Player:
     """Plays one episode greedily. Show it each observation once, in order."""
 
     def __init__(self, agent: Agent):
-        self._layout = agent.model.layout
-        self._rollout = Rollout(agent.model, 1, greedy(agent.stack_values(1)))
+        self._model = model = agent.model
+        self._rollout = Rollout(model, 1, greedy(model, agent.stack_values(1)))
+        self.q_values: np.ndarray | None = None  # those that the last action was chosen from
 
     def act(self, observation: Any, mask: Any = None) -> Any:
-        layout = self._layout
+        layout, rollout = self._model.layout, self._rollout
         _check_has_mask(layout, mask)
-        # A refused observation or mask changes nothing.
-        frame, trial = layout.encode(observation, _EVERYTHING), self._rollout.copy()
-        if trial.stacks[0]:
-            trial.step(0, frame, 0)
+        # These come first, so that a refused observation or mask changes nothing.
+        frame, allowed = (
+            layout.encode(observation, _EVERYTHING),
+            _allowed(layout, observation, mask),
+        )
+        if rollout.stacks[0]:
+            rollout.step(0, frame, 0)
         else:
-            trial.begin(0, frame)
-        _, q = trial.act()
-        best = int(_masked(layout, q[0], observation, mask).argmax())
-        self._rollout = trial
+            rollout.begin(0, frame)
+        _, q, carry = rollout.choose(rollout.stacks[0])
+        self.q_values = q[0] if allowed is None else np.where(allowed, q[0], _FORBIDDEN)
+        best = layout.actions.best(self.q_values).tolist()
+        if carry is not None:
+            rollout.remember([0], [best], carry)
         return layout.actions.action(best)
 
 
@@ -165,13 +183,11 @@ def _check_has_mask(layout: Layout, mask: Any) -> None:
         )
 
 
-def _masked(layout: Layout, q: np.ndarray, observation: Any, mask: Any) -> np.ndarray:
-    allowed = layout.allowed(observation, mask, q.shape[:-1])
-    if allowed is None:
-        return q
-    if not allowed.any(-1).all():
+def _allowed(layout: Layout, observation: Any, mask: Any, lead: tuple[int, ...] = ()) -> Any:
+    allowed = layout.allowed(observation, mask, lead)
+    if allowed is not None and layout.actions.stuck(allowed).any():
         raise InputError("The action mask allows no action.")
-    return np.where(allowed, q, np.float32(-np.inf))
+    return allowed
 
 
 _STORED = ("env", "needs", "step", "score")

@@ -24,6 +24,7 @@ LONGEST_HOLD = 50
 MEAN_PHASE = 500  # steps between an env's draws of whether it holds actions
 # Until this many rewards have been informative, every env holds actions, with ε at least this.
 ENOUGH_SIGNALS, SEARCHING_EPSILON = 20, 0.5
+NOVELTY_TURN, NOVELTY_EPSILON = 2000, 0.01  # steps of each env; ε while it seeks
 
 
 class View(NamedTuple):
@@ -34,6 +35,10 @@ class View(NamedTuple):
     keys: Array  # one for each env
     steps: Int[Array, ""]
     unit: Float[Array, ""]  # the size of values that the network sees as 1
+    env: Any = (
+        None  # each one's number. An env whose action has several rows is shown once for each.
+    )
+    novelty: Any = None  # with that setting: how much that is new each action promises
 
 
 class Explorer(abc.ABC):
@@ -130,6 +135,22 @@ class Softmax(Around):
         temperature = view.unit * Ramp.late_rise(self.temperature, self.starts).at(view.steps)
         noise = jax.random.gumbel(jax.random.fold_in(view.keys[0], SOFTMAX), view.q.shape)
         return self.inner.choose(view._replace(q=view.q + temperature * noise), memory, knowledge)
+
+
+@dataclasses.dataclass(frozen=True)
+class SeekNovelty(Around):
+    """Half of the envs, in turns, go by novelty in place of Q. So the two need no common unit, and
+    Q is learned from the env's rewards alone."""
+
+    inner: Explorer = EPSILON_GREEDY
+
+    def choose(self, view: View, memory: Any, knowledge: Any) -> tuple[Actions, Any]:
+        turn = view.steps // (NOVELTY_TURN * (view.env[-1] + 1))
+        seeks = (view.env + turn) % 2 == 0
+        q = jnp.where(seeks[:, None], view.novelty, view.q)
+        # What is new lies at the end of a long way, which random actions would leave.
+        epsilon = jnp.where(seeks, jnp.minimum(view.epsilon, NOVELTY_EPSILON), view.epsilon)
+        return self.inner.choose(view._replace(q=q, epsilon=epsilon), memory, knowledge)
 
 
 class Nested(NamedTuple):

@@ -27,6 +27,7 @@ class HostActor:
             and host.suits(model, envs)
             and not model.draws_at_random
             and not model.layout.masked
+            and not model.layout.actions.in_rows
         )
 
     def __init__(self, actor: Actor, seed: int, policy: Policy):
@@ -37,7 +38,7 @@ class HostActor:
 
     def choose(
         self, policy: Policy, stacks: bytes, draw: int, epsilon: float
-    ) -> tuple[list[int], list[int]]:
+    ) -> tuple[list[int], list[int], None]:
         if policy is not self._policy:
             self._q.load(policy)
             self._policy = policy
@@ -52,7 +53,7 @@ class HostActor:
                 action = q.index(best)
             actions.append(action)
             explored.append(EXPLORED * (q[action] < best))
-        return actions, explored
+        return actions, explored, None
 
 
 @functools.partial(jax.jit, static_argnums=2)

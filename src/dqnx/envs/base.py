@@ -9,7 +9,9 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from dqnx.errors import NotFinite
+from dqnx.envs.goals import goal_parts
+from dqnx.errors import InputError, NotFinite
+from dqnx.replay.hindsight import Goals
 from dqnx.settings import Settings, Task
 from dqnx.spaces import Layout, Part
 from dqnx.spaces.interface import Interface
@@ -39,7 +41,7 @@ class Pool(abc.ABC):
     def reset(self, index: int, seed: int) -> bytes: ...
 
     @abc.abstractmethod
-    def step(self, actions: Sequence[int | None]) -> list[Outcome]:
+    def step(self, actions: Sequence[Any]) -> list[Outcome]:
         """Takes an action index for each env, or None for one that is not playing."""
 
     def final_numbers(self, index: int) -> dict[str, float]:
@@ -70,6 +72,7 @@ class Source(Interface, abc.ABC):
     takes_workers = False
     habits = Habits()
     widest_evaluation = 10
+    has_goals = False
 
     def task(self, parts: tuple[Part, ...]) -> Task:
         return dataclasses.replace(
@@ -77,6 +80,7 @@ class Source(Interface, abc.ABC):
             one_copy=self.one_copy,
             shared=self.habits.shared,
             own_order=self.habits.own_order,
+            goals=self.has_goals and goal_parts(parts) is not None,
         )
 
     def examine(self, layout: Layout, workers: int = 0, training: bool = False) -> None:
@@ -92,6 +96,9 @@ class Source(Interface, abc.ABC):
     def evaluation_width(self) -> int:
         """An env that ignores its seed only moves on to new episodes within one copy."""
         return self.widest_evaluation if self.habits.follows_seed and not self.one_copy else 1
+
+    def goals(self, layout: Layout) -> Goals:
+        raise InputError(f"hindsight needs goals, and {self.name} has none.")
 
     def describe(self, s: Settings) -> str | None:
         """The preprocessing in force, if there is any."""

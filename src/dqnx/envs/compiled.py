@@ -11,9 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from dqnx.envs import goals
 from dqnx.envs.base import Outcome, Pool, Source
 from dqnx.errors import BadValue
 from dqnx.replay.flags import ENDED, TERMINAL
+from dqnx.replay.hindsight import Goals
 from dqnx.settings import Settings, Task
 from dqnx.spaces import Layout, Part, checks
 from dqnx.spaces.layout import values_of
@@ -55,7 +57,10 @@ class Framed:
         self.env, self.layout = env, layout
         key = jax.eval_shape(_key, 0)
         first = jax.eval_shape(env.reset, key)[0]
-        self._types = jax.eval_shape(lambda s, k: env.step(s, self._action(0), k)[0], first, key)
+        self.idle = np.zeros(layout.actions.index_shape, np.int32)
+        self._types = jax.eval_shape(
+            lambda state, key: env.step(state, self._action(self.idle), key)[0], first, key
+        )
 
     def reset(self, key: Array) -> tuple[Any, Array, Fault]:
         state, observation = self.env.reset(key)
@@ -75,8 +80,8 @@ class Framed:
             return checks.complaint(self.layout.parts[int(kind) - _BAD_PART], int(entry), value)
         return checks.reward_complaint(value) if kind == _BAD_REWARD else checks.mask_complaint()
 
-    def _action(self, index: Any) -> Array:
-        return jnp.asarray(self.layout.actions.table.astype(np.int32))[index]
+    def _action(self, index: Any) -> Any:
+        return self.layout.actions.actions(index, jnp)
 
     def _typed(self, state: Any) -> Any:
         """A loop's state must keep its types, and `reset` often gives plain Python numbers."""
@@ -86,8 +91,9 @@ class Framed:
         mask, fault = self.env.action_mask(state), jnp.zeros(3)
         allowed = self.layout.allowed(observation, mask, (), jnp)
         if allowed is not None:
-            fault = _unless(allowed.any() | ended, fault, _EMPTY_MASK, 0, 0)
-            allowed |= ~allowed.any()
+            stuck = self.layout.actions.stuck(allowed, jnp)
+            fault = _unless(~stuck.any() | ended, fault, _EMPTY_MASK, 0, 0)
+            allowed |= stuck
         for number, part in enumerate(self.layout.parts):
             values = values_of(observation, part, (), jnp)
             if (flawed := checks.flaws(values, part)) is not None:
@@ -130,10 +136,10 @@ class CompiledPool(Pool):
             raise self._framed.complaint(fault).in_env(index, ", after a reset")
         return np.asarray(frame).tobytes()
 
-    def step(self, actions: Sequence[int | None]) -> list[Outcome]:
-        self._states, outcome = self._step(
-            self._states, np.array([a or 0 for a in actions], np.int32)
-        )
+    def step(self, actions: Sequence[Any]) -> list[Outcome]:
+        idle = self._framed.idle.tolist()
+        indices = np.array([action or idle for action in actions], np.int32)
+        self._states, outcome = self._step(self._states, indices)
         frames, rewards, flags, faults = map(np.asarray, outcome)
         for index in np.flatnonzero(faults[:, 0]).tolist():
             if actions[index] is not None:
@@ -180,7 +186,7 @@ class CompiledSource(Source):
         self.name, self.env, self.public = name, env, public
         self.observation_space, self.action_space = env.observation_space, env.action_space
         mask = jax.eval_shape(lambda: env.action_mask(env.reset(_key(0))[0]))
-        self.masked = mask is not None
+        self.masked, self.first_mask, self.has_goals = mask is not None, mask, goals.has_goals(env)
         self.first_observation = jax.device_get(jax.jit(lambda: env.reset(_key(0))[1])())
 
     def task(self, parts: tuple[Part, ...]) -> Task:
@@ -189,6 +195,9 @@ class CompiledSource(Source):
 
     def pool(self, layout: Layout, s: Settings, size: int) -> Pool:
         return CompiledPool(Framed(self.env, layout), size)
+
+    def goals(self, layout: Layout) -> Goals:
+        return goals.compiled_goals(self.env, layout)
 
     def single(self, s: Settings, render_mode: str | None) -> gymnasium.Env:
         return CompiledGame(self.env)

@@ -44,7 +44,8 @@ class Player:
         scores = 1 + self._draws.random(self.layout.actions.count)
         if self.layout.masked:
             scores *= self.layout.decode(np.frombuffer(self._frame, self.layout.word))["mask"]
-        actions = [int(scores.argmax()) if n == self.lane else None for n in range(self.pool.size)]
+        action = self.layout.actions.best(scores).tolist()
+        actions = [action if n == self.lane else None for n in range(self.pool.size)]
         frame, reward, flags = self.pool.step(actions)[self.lane]
         self._frame = b"" if flags & ENDED else frame
         return frame + np.array([reward, flags]).tobytes()

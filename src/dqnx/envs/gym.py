@@ -9,12 +9,13 @@ from typing import Any
 
 import gymnasium
 
-from dqnx.envs import chance, wrappers
+from dqnx.envs import chance, goals, wrappers
 from dqnx.envs.base import Habits, Pool, Source
 from dqnx.envs.copies import Probe
 from dqnx.envs.gym_pool import GymPool, close_env, mask_reader, reset_env
 from dqnx.envs.workers import WorkerPool
 from dqnx.errors import BadValue, InputError
+from dqnx.replay.hindsight import Goals
 from dqnx.settings import Settings
 from dqnx.spaces import Layout
 
@@ -31,7 +32,8 @@ class GymSource(Source):
         try:
             observation, info = reset_env(first, 0)
             self.first_observation = copy.deepcopy(observation)
-            self.masked = mask_reader(first)(info) is not None
+            self.first_mask = copy.deepcopy(mask_reader(first)(info))
+            self.masked, self.has_goals = self.first_mask is not None, goals.has_goals(first)
         except BaseException:
             self.close()
             raise
@@ -57,6 +59,11 @@ class GymSource(Source):
             return GymPool(self._spare[:], layout, owned=False)
         self.close()
         return _new_pool(self.name, self._make, layout, 0, size)
+
+    def goals(self, layout: Layout) -> Goals:
+        self._spare = self._spare or [_new_copy(self.name, self._make)]
+        # What a goal pays is only a sum, which still works once this copy has been closed.
+        return goals.python_goals(self._spare[0], layout)
 
     def single(self, s: Settings, render_mode: str | None) -> gymnasium.Env:
         if self._make is None:

@@ -151,7 +151,8 @@ class Evaluator:
     ) -> list[Episode]:
         """Every episode that begins is played out, so short ones are not favoured. `counts` gains
         each action. A `watched` episode plays alone, and shows whether chance had a part."""
-        pool, rollout = self.pool, Rollout(agent.model, self.pool.size, greedy(values))
+        pool, choices = self.pool, agent.model.layout.actions
+        rollout = Rollout(agent.model, pool.size, greedy(agent.model, values))
         episodes: list[Episode] = []
         playing: dict[int, Episode] = {}
         try:
@@ -165,11 +166,15 @@ class Evaluator:
                         episodes.append(playing[lane])
                         generators = pool.generator_states(lane) if watched else None
                 actions, q = rollout.act()
-                outcomes, best_q = pool.step(actions), q.max(-1).tolist()
+                outcomes, best_q = pool.step(actions), choices.best_value(q).tolist()
                 for lane, episode in list(playing.items()):
                     frame, _, flags = outcomes[lane]
                     rollout.step(lane, frame, flags)
-                    counts[actions[lane]] += 1
+                    if choices.in_rows:
+                        for entry in (choices.row_starts + actions[lane]).tolist():
+                            counts[entry] += 1
+                    else:
+                        counts[actions[lane]] += 1
                     if watched:
                         episode.checksum = zlib.crc32(frame, episode.checksum)
                     if episode.add(best_q[lane], outcomes[lane], agent.settings, self.cap):

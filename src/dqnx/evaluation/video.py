@@ -75,9 +75,9 @@ def play(
 def _frames(
     agent: Agent, pool: GymPool, seeds: list[int], cap: int, returns: list[float]
 ) -> Iterator[Image.Image]:
-    env, rollout = pool.envs[0], Rollout(agent.model, 1, greedy(agent.stack_values(1)))
+    env, rollout = pool.envs[0], Rollout(agent.model, 1, greedy(agent.model, agent.stack_values(1)))
     meanings = getattr(getattr(env, "unwrapped", env), "get_action_meanings", None)
-    names = meanings() if meanings else [f"action {a}" for a in agent.model.layout.actions.table]
+    names = meanings() if meanings else agent.model.layout.actions.names()
     font = ImageFont.load_default(13)
     for seed in seeds:
         rollout.begin(0, pool.reset(0, seed))

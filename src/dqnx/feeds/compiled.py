@@ -99,11 +99,13 @@ class _Loop:
         ring = self.pair.learner.ring
         keys = jax.random.split(stream_key(seed, ENV, 0), ring.num_envs)
         states, frames, faults = jax.vmap(self.framed.reset)(keys)
-        rows = jnp.zeros((ring.chunk, *frames.shape), frames.dtype)
+        model = self.pair.actor.model
+        rows = jnp.zeros((ring.chunk, ring.num_envs, ring.words), frames.dtype)
         counts = jnp.zeros(rows.shape[:2], jnp.int32)
-        pending = Steps(rows, counts, counts.astype(jnp.float32), counts, rows)
+        actions = jnp.zeros((*counts.shape, *model.layout.actions.index_shape), jnp.int32)
+        pending = Steps(rows, actions, counts.astype(jnp.float32), counts, rows)
         first = jnp.full(ring.num_envs, FIRST, jnp.int32)
-        return World(states, begun_stacks(frames, ring.stack), first, pending), faults
+        return World(states, begun_stacks(model, frames), first, pending), faults
 
     def run(
         self,
@@ -147,9 +149,8 @@ class _Loop:
         world, ring = carry.world, self.pair.learner.ring
         envs, steps = ring.num_envs, carry.steps.astype(jnp.uint32)
         clock = Clock(seed, draws=steps, steps=steps, episodes=carry.episodes.astype(jnp.uint32))
-        actions, explored, memory = self.pair.actor.act(
-            published, carry.memory, world.stacks, clock
-        )
+        actor, model = self.pair.actor, self.pair.actor.model
+        actions, explored, memory, kept = actor.act(published, carry.memory, world.stacks, clock)
 
         def keys(purpose: int) -> Array:
             return stream_keys(seed, ENV, 2 * (carry.steps + jnp.arange(envs)) + purpose)
@@ -158,18 +159,22 @@ class _Loop:
         states, frames, rewards, flags, faults = stepped
         # Else XLA draws the observations again for each of their uses, and in a slow order.
         frames = computed_once(lambda frames: frames, frames)
+        if model.tail:
+            frames = jnp.concatenate([frames, model.tail.pack(actions, kept, jnp)], -1)
         all_flags = flags | world.first | explored * EXPLORED
         step = Steps(world.stacks[:, -1], actions, rewards, all_flags, frames)
         place = carry.steps // envs % ring.chunk
         pending = jax.tree.map(lambda chunk, row: chunk.at[place].set(row), world.pending, step)
-        events = carry.events.at[(carry.steps - first_step) // envs].set(step.events)
+        events = carry.events.at[(carry.steps - first_step) // envs].set(
+            step.events[:, :EVENT_WORDS]
+        )
 
         ended = flags & ENDED > 0
 
         def restart(going: Any) -> Any:
             states, frames, at_reset = jax.vmap(self.framed.reset)(keys(_RESET_KEY))
             first_faults = jnp.where(faults[:, :1] > 0, faults, at_reset)
-            fresh = states, begun_stacks(frames, ring.stack), first_faults
+            fresh = states, begun_stacks(model, frames), first_faults
             return jax.vmap(_select)(ended, fresh, going)
 
         going = states, stepped_stacks(world.stacks, frames), faults

@@ -34,8 +34,9 @@ class OrderWatch:
     def _judge(self) -> None:
         length = self._steps / BREAKS
         if length < 1.5 or (length <= 8 * self._stack and self._returns >= BREAKS / 2):
+            need = f"frame_stack={self._stack}" if self._stack > 1 else "memory"
             raise InputError(
-                f"With frame_stack={self._stack}, each step must go on from the one before, and "
+                f"With {need}, each step must go on from the one before, and "
                 "these come from several envs in turn, or are shuffled. Give one episode after "
                 "another, or give the Learner num_envs and a batch with a row for each env."
             )

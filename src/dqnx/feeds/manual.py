@@ -10,15 +10,16 @@ from dqnx.acting.rollout import Rollout
 from dqnx.feeds.interleaving import OrderWatch
 from dqnx.feeds.stepper import Stepper
 from dqnx.replay.flags import ENDED, EXPLORED
-from dqnx.replay.steps import flags_of, pack_event, pack_step, packed_size
+from dqnx.replay.steps import event_packer, flags_of, pack_step, packed_size
 from dqnx.signals import interrupt_deferred
+from dqnx.spaces.actions import Index
 
 MOST_KNOWN_STARTS = 1024
 
 
 class Step(NamedTuple):
     frame: bytes
-    action: int
+    action: Index
     reward: float
     flags: int
     next_frame: bytes
@@ -29,7 +30,7 @@ class Lane:
     """What is known of one env, beside its stack."""
 
     acted_on: bytes = b""  # the frame that `act` was last given, with its mask
-    greedy: int = -1  # the action that it then chose, if that was the best
+    greedy: Index = -1  # the action that it then chose, if that was the best
     ended_at: bytes = b""  # the observation that the last step ended its episode with
     # Packed steps. Replay takes one from each env in turn, so some wait for the others'.
     waiting: bytearray = dataclasses.field(default_factory=bytearray)
@@ -43,10 +44,13 @@ class ManualFeed:
         model, envs = self.state.pair.actor.model, self.state.pair.learner.ring.num_envs
         self._rollout, self._trial = (Rollout(model, envs, self._choose) for _ in range(2))
         self._lanes = [Lane() for _ in range(envs)]
-        self._orders = [OrderWatch(model.frame_stack) for _ in range(envs) if model.frame_stack > 1]
+        in_order = model.frame_stack > 1 or model.tail
+        self._orders = [OrderWatch(model.frame_stack) for _ in range(envs) if in_order]
         self._draws = 0
         self._known_starts: set[int] = set()
-        self._step_bytes = packed_size(model.layout.nbytes)
+        self._step_bytes = packed_size(model.frame_bytes, model.layout.actions.rows)
+        self._pack_event = event_packer(model.layout.actions.rows)
+        self._remembers = model.tail is not None
         self._seen_bytes = model.layout.observation_bytes
 
     @property
@@ -59,7 +63,7 @@ class ManualFeed:
         """For each env, whether it may still be showing the end of an episode."""
         return [self.vectorized and bool(lane.ended_at) for lane in self._lanes]
 
-    def act(self, frames: list[bytes]) -> list[int]:
+    def act(self, frames: list[bytes]) -> list[Index]:
         """Only `observe` moves an episode on, so this may be asked about any frames."""
         trial = self._trial
         trial.stacks[:] = self._rollout.stacks
@@ -112,14 +116,21 @@ class ManualFeed:
             self._rollout.stacks[env] = stored["stack"].tobytes()
             self._lanes[env] = Lane(
                 acted_on=stored["acted_on"].tobytes(),
-                greedy=int(stored["greedy"]),
+                greedy=stored["greedy"].tolist(),
                 ended_at=stored["ended_at"].tobytes(),
                 waiting=bytearray(stored["waiting"]),
             )
 
     def _store(self, steps: list[Step], has_masks: bool) -> None:
-        for env, step in enumerate(steps):
-            self._take(env, step, has_masks)
+        real = [env for env, step in enumerate(steps) if self._open(env, step, has_masks)]
+        if self._remembers and real:  # The steps need not be those that `act` chose.
+            carries = self.stepper.carries(self._rollout.joined())[real]
+            self._rollout.remember(real, [steps[env].action for env in real], carries)
+        for env in real:
+            self._take(env, steps[env])
+        for lane, step in zip(self._lanes, steps, strict=True):
+            lane.acted_on, lane.greedy = b"", -1
+            lane.ended_at = self._seen(step.next_frame) if step.flags & ENDED else b""
         # No env gains more than one step in a call, so at most one round becomes complete.
         queues = [lane.waiting for lane in self._lanes]
         if all(queues):
@@ -128,10 +139,11 @@ class ManualFeed:
                 del queue[: self._step_bytes]
                 self.stepper.add(packed, flags_of(packed))
 
-    def _choose(self, stacks: bytes) -> tuple[list[int], list[int]]:
+    def _choose(self, stacks: bytes) -> tuple[list[Index], list[int], Any]:
         return self.stepper.choose(stacks, self._draws + 1)
 
-    def _take(self, env: int, step: Step, has_masks: bool) -> None:
+    def _open(self, env: int, step: Step, has_masks: bool) -> bool:
+        """Shows the rollout the step's first frame, if it is a real step."""
         lane, frame = self._lanes[env], step.frame
         if (
             not has_masks
@@ -139,14 +151,17 @@ class ManualFeed:
             and self._seen(frame) == self._seen(lane.acted_on)
         ):
             frame = lane.acted_on
-        if not (self.vectorized and self._only_resets(env, step)):
-            self._show(self._rollout, env, frame)
-            flags = step.flags | EXPLORED * (step.action != lane.greedy)
-            frame, flags = self._rollout.step(env, step.next_frame, flags)
-            event = pack_event(step.action, step.reward, flags)
-            lane.waiting += pack_step(event, frame, step.next_frame)
-        lane.acted_on, lane.greedy = b"", -1
-        lane.ended_at = self._seen(step.next_frame) if step.flags & ENDED else b""
+        if self.vectorized and self._only_resets(env, step):
+            return False
+        self._show(self._rollout, env, frame)
+        return True
+
+    def _take(self, env: int, step: Step) -> None:
+        lane = self._lanes[env]
+        flags = step.flags | EXPLORED * (step.action != lane.greedy)
+        frame, next_frame, flags = self._rollout.step(env, step.next_frame, flags)
+        event = self._pack_event(step.action, step.reward, flags)
+        lane.waiting += pack_step(event, frame, next_frame)
 
     def _only_resets(self, env: int, step: Step) -> bool:
         """By default, a vector env spends the step after an ending on its reset. That step goes

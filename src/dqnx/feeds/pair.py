@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, UInt32
 
 from dqnx.acting.actor import Actor, Published
+from dqnx.acting.novelty import Visits
 from dqnx.learning.learner import LearnerState, QLearner
 from dqnx.model.model import Policy
 from dqnx.replay.flags import ENDED
@@ -28,9 +29,9 @@ class ActorLearner:
         """The last is the explorer's memory."""
         explorer = self.actor.explorer
         policy = policy or self.learner.model.new_policy(stream_key(seed, INIT, 0))
-        published = Published(policy, explorer.first_knowledge())
-        memory = explorer.first_memory(self.learner.ring.num_envs)
-        return published, self.learner.first(policy, seed), memory
+        state = self.learner.first(policy, seed)
+        published = Published(policy, explorer.first_knowledge(), self._visits(state))
+        return published, state, self.actor.first_memory(self.learner.ring.num_envs)
 
     def absorb(
         self, published: Published, state: LearnerState, steps: Steps, updates: int | None = None
@@ -50,4 +51,7 @@ class ActorLearner:
             policy, state = self.learner.update(policy, state, updates)
         # An episode counts once its last step has been learned from.
         episodes = state.episodes + (steps.flags & ENDED != 0).sum()
-        return Published(policy, knowledge), state._replace(episodes=episodes)
+        return Published(policy, knowledge, self._visits(state)), state._replace(episodes=episodes)
+
+    def _visits(self, state: LearnerState) -> Any:
+        return next((own for own in state.terms if isinstance(own, Visits)), None)

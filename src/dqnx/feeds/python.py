@@ -13,9 +13,10 @@ from dqnx.errors import BadValue, RunError
 from dqnx.feeds.base import Feed
 from dqnx.feeds.stepper import Stepper
 from dqnx.replay.flags import ENDED
-from dqnx.replay.steps import pack_event, pack_step
+from dqnx.replay.steps import EVENT_BYTES, event_packer, pack_step
 from dqnx.seeds import derive_seed
 from dqnx.signals import StopRequest
+from dqnx.spaces.actions import Index
 
 # The longest episode that is played again to rebuild its env.
 MAX_REPLAYED_STEPS = 100_000
@@ -30,7 +31,9 @@ class PythonFeed(Feed):
         self._episodes_begun = [0] * pool.size
         # Each open episode: its first frame's checksum, then each action and checksum.
         self._trails = [array.array("I") for _ in range(pool.size)]
-        self._trail_limit = 2 * MAX_REPLAYED_STEPS if replayable else 0
+        self._rows = state.pair.learner.ring.rows
+        self._pack_event = event_packer(self._rows)
+        self._trail_limit = (1 + self._rows) * MAX_REPLAYED_STEPS if replayable else 0
 
     @property
     def between_episodes(self) -> bool:
@@ -53,9 +56,10 @@ class PythonFeed(Feed):
                 raise
             self.whole = False
             for env, (next_frame, reward, flags) in enumerate(outcomes):
-                frame, flags = self._step(env, actions[env], next_frame, flags | explored[env])
-                event = pack_event(actions[env], reward, flags)
-                self.events += event
+                action, flags = actions[env], flags | explored[env]
+                frame, next_frame, flags = self._step(env, action, next_frame, flags)
+                event = self._pack_event(action, reward, flags)
+                self.events += event[:EVENT_BYTES]
                 self.stepper.add(pack_step(event, frame, next_frame), flags)
                 if flags & ENDED and (numbers := self.pool.final_numbers(env)):
                     self.endings.append(numbers)
@@ -71,6 +75,7 @@ class PythonFeed(Feed):
             "stepper": self.stepper.snapshot(),
             "begun": np.array(self._episodes_begun),
             "trails": [np.array(trail if playing else [], np.uint32) for trail, playing in pairs],
+            "tails": self._tails(),
         }
 
     def restore(self, snapshot: dict[str, Any]) -> None:
@@ -82,7 +87,11 @@ class PythonFeed(Feed):
             self._episodes_begun[env] -= 1
             self._begin(env)
         while playing := {env for env in playing if self._retraces(env, trails[env])}:
-            self._replay_step({env: trails[env][len(self._trails[env])] for env in playing})
+            self._replay_step({env: self._next_action(env, trails[env]) for env in playing})
+        # Older weights made the carries, so playing again cannot.
+        for env, tail in enumerate(snapshot["tails"] or ()):
+            if self._rollout.stacks[env]:
+                self._rollout.replace_newest(env, self._rollout.newest(env), tail.tobytes())
         if cut := sum(not self._rollout.stacks[env] for env in trails):
             logging.getLogger("dqnx").warning(
                 "The env's state could not be rebuilt, so %d open %s ended as truncated.",
@@ -101,9 +110,21 @@ class PythonFeed(Feed):
         self._rollout.begin(env, frame)
         self._trails[env] = array.array("I", [zlib.crc32(frame)])
 
-    def _step(self, env: int, action: int, next_frame: bytes, flags: int) -> tuple[bytes, int]:
+    def _tails(self) -> list[np.ndarray] | None:
+        if self.state.pair.actor.model.tail is None:
+            return None
+        return [np.frombuffer(self._rollout.tail(env), np.uint8) for env in range(self.pool.size)]
+
+    def _next_action(self, env: int, wanted: list[int]) -> Index:
+        at = len(self._trails[env])
+        return wanted[at] if self._rows == 1 else wanted[at : at + self._rows]
+
+    def _step(
+        self, env: int, action: Index, next_frame: bytes, flags: int
+    ) -> tuple[bytes, bytes, int]:
         if len(self._trails[env]) <= self._trail_limit:
-            self._trails[env].extend((action, zlib.crc32(next_frame)))
+            checksum = zlib.crc32(next_frame)
+            self._trails[env].extend((action, checksum) if self._rows == 1 else (*action, checksum))
         return self._rollout.step(env, next_frame, flags)
 
     def _retraces(self, env: int, wanted: list[int]) -> bool:
@@ -113,7 +134,7 @@ class PythonFeed(Feed):
             self._rollout.end(env)
         return bool(self._rollout.stacks[env]) and len(trail) < len(wanted)
 
-    def _replay_step(self, actions: dict[int, int]) -> None:
+    def _replay_step(self, actions: dict[int, Index]) -> None:
         outcomes = self.pool.step([actions.get(env) for env in range(self.pool.size)])
         for env, action in actions.items():
             next_frame, _, flags = outcomes[env]

@@ -37,12 +37,13 @@ class Stepper:
             self._host = HostActor(state.pair.actor, state.seed, state.published.policy)
         self._epsilon_at, self._pace = state.pair.actor.epsilon.at, state.pair.learner.pace
         self._pending = bytearray()
+        self._remembers = state.pair.actor.model.tail is not None
         self._is_tiny = 0 < state.pair.learner.dense_products < TINY_PRODUCTS
         self._chunk_steps = self._ring.chunk * self._ring.num_envs
 
-    def choose(self, stacks: bytes, draws: int | None = None) -> tuple[list[int], list[int]]:
-        """Each env's action index, and its EXPLORED flag. `draws` numbers the random choice,
-        which by default the step does."""
+    def choose(self, stacks: bytes, draws: int | None = None) -> tuple[list[Any], list[int], Any]:
+        """Each env's action index, its EXPLORED flag and its carry. `draws` numbers the random
+        choice, which by default the step does."""
         state = self.state
         draws = state.steps if draws is None else draws
         if self._host:
@@ -52,8 +53,16 @@ class Stepper:
         packet = _CLOCK.pack(state.seed, draws, state.steps, state.episodes) + stacks
         words = np.frombuffer(packet, self._ring.word)
         choices, state.memory = self._act(self._acting, state.memory, words)
-        actions, explored = np.asarray(choices).tolist()
-        return actions, explored
+        choices, rows = np.asarray(choices), self._ring.rows
+        actions = choices[:, 1] if rows == 1 else choices[:, 1 : 1 + rows]
+        carry = choices[:, 1 + rows :].view(np.float32) if self._remembers else None
+        return actions.tolist(), choices[:, 0].tolist(), carry
+
+    def carries(self, stacks: bytes) -> np.ndarray:
+        """The same carries, with nothing chosen."""
+        model = self.state.pair.actor.model
+        both = np.asarray(model.compiled_q(self._acting.policy, model.as_stacks(stacks)))
+        return both[:, model.layout.actions.count :]
 
     def add(self, packed_step: bytes | bytearray, flags: int) -> None:
         """Takes one step of the next env in turn."""
@@ -108,13 +117,15 @@ def _compiled(pair: ActorLearner, overlap: bool) -> tuple[Any, Any]:
         clock, stacks = jnp.split(packet, [_CLOCK.size // packet.dtype.itemsize])
         stacks = stacks.reshape(-1, ring.stack, ring.words)
         acted = pair.actor.act(published, memory, stacks, Clock(*clock.view(jnp.uint32)))
-        actions, explored, memory = acted
-        return jnp.stack([actions, explored * EXPLORED]), memory
+        columns = [acted.explored * EXPLORED, acted.actions]
+        if acted.carry is not None:
+            columns.append(acted.carry.view(jnp.int32))
+        return jnp.column_stack(columns), acted.memory
 
     def absorb(
         published: Published, state: LearnerState, rows: Array, updates: int | None = None
     ) -> tuple[Published, LearnerState]:
-        return pair.absorb(published, state, unpack_steps(rows), updates)
+        return pair.absorb(published, state, unpack_steps(rows, ring.rows), updates)
 
     if overlap:  # The old policy is still acting, and the envs need the other core.
         return tuned_jit(act), tuned_jit(absorb, donate_argnums=1)

@@ -72,6 +72,23 @@ class Munchausen:
         return policy, self.alpha * jnp.maximum(taken, -ahead.unit) + ahead.discount * tau * entropy
 
 
+def traced_surplus(
+    reward: Float[Array, " batch"],
+    discount: Float[Array, " batch"],
+    next_value: Float[Array, " batch"],
+    trace: Float[Array, "sequence time"],
+) -> Float[Array, " batch"]:
+    """What each step's λ-return has over its one-step target (Peng and Williams 1996)."""
+
+    def step(later_return: Array, now: tuple[Array, ...]) -> tuple[Array, Array]:
+        reward, discount, next_value, trace = now
+        surplus = discount * trace * (later_return - next_value)
+        return reward + discount * next_value + surplus, surplus
+
+    in_time = tuple(x.reshape(trace.shape).T for x in (reward, discount, next_value, trace))
+    return jax.lax.scan(step, jnp.zeros(len(trace)), in_time, reverse=True)[1].T.ravel()
+
+
 def td_target(
     reward: ArrayLike, gamma: ArrayLike, next_q: ArrayLike, terminated: ArrayLike = False
 ) -> Array:

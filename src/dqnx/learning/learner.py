@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Float, Int, UInt32
+from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from dqnx.learning.augment import Augmentation
 from dqnx.learning.averaging import Averaging
@@ -16,13 +16,13 @@ from dqnx.learning.optimizers import Optimizer
 from dqnx.learning.pace import Pace
 from dqnx.learning.statistics import Statistics, Tracked
 from dqnx.learning.targets import Target, TargetNetwork, follow_unit, target_policy
-from dqnx.learning.terms import Term
+from dqnx.learning.terms import Passes, Term
 from dqnx.model.model import Model, Policy, Stacks
 from dqnx.replay.readers import Reader
 from dqnx.replay.ring import Replay, Ring
 from dqnx.replay.samplers import Sampler
 from dqnx.replay.steps import Steps
-from dqnx.xla.keys import AUGMENT, LABEL, LEARN, stream_key
+from dqnx.xla.keys import AUGMENT, LABEL, LEARN, READ, stream_key
 from dqnx.xla.packing import Packed
 
 # The updates of a group share one draw from replay and one pass of the target network.
@@ -44,14 +44,16 @@ class LearnerState(NamedTuple):
     episodes: Int[Array, ""]
     diverged_at: Int[Array, ""]  # the first step with a loss that was not finite, or 0
     sums: Float[Array, " columns"]  # the count of groups, then the sum of each column's means
+    terms: tuple[Any, ...] = ()  # the state of each
 
 
 class Examples(NamedTuple):
     """What each update of a group learns from."""
 
     stack: Stacks
-    action: Int[Array, "update batch"]
-    label: Float[Array, "update batch outputs"]
+    action: Int[Array, "update batch ..."]
+    labels: tuple[Any, ...]  # each term's
+    first: Bool[Array, "update sequence time"] | None
     weight: Float[Array, "update batch"] | None
     key: Array | None
     augmentation: Any
@@ -63,7 +65,7 @@ class QLearner:
     ring: Ring
     sampler: Sampler
     reader: Reader
-    term: Term
+    terms: tuple[Term, ...]  # The first one labels the values, and so sets their unit.
     target_network: TargetNetwork
     augmentation: Augmentation
     optimizer: Optimizer
@@ -86,6 +88,7 @@ class QLearner:
             episodes=zero,
             diverged_at=zero,
             sums=jnp.zeros(1 + len(self.columns)),
+            terms=tuple(term.first() for term in self.terms),
         )
 
     def store(
@@ -94,7 +97,11 @@ class QLearner:
         scaling, tracked = self.statistics.follow(policy.scaling, state.tracked, steps)
         replay = self.ring.store(state.replay, steps)
         sampler = self.sampler.admit(state.sampler, replay, state.replay.oldest)
-        state = state._replace(replay=replay, sampler=sampler, tracked=tracked)
+        terms = tuple(
+            term.observe(own, self.model, scaling, steps)
+            for term, own in zip(self.terms, state.terms, strict=True)
+        )
+        state = state._replace(replay=replay, sampler=sampler, tracked=tracked, terms=terms)
         return policy._replace(scaling=scaling), state
 
     def update(
@@ -118,22 +125,27 @@ class QLearner:
         target = self.target_network.move(state.target, online.weights, step, state.episodes)
 
         # Sample and read.
-        shape = (self.group, self.batch_size)
+        shape = (self.group, self.batch_size // self.reader.span)
         starts, weights = self.sampler.draw(state.sampler, replay, key, shape, step)
-        batch = self.reader.read(self.ring, replay, starts.ravel(), step)
+        read_key = jax.random.fold_in(key, READ)
+        batch = self.reader.read(self.ring, replay, starts.ravel(), step, read_key)
 
         # Label.
-        lagging = target_policy(target, online)
-        labels, means = self.term.label(self.model, online, lagging, batch, label_key)
+        passes = Passes.of(self.model, online, target_policy(target, online), batch, label_key)
+        (values, *labels), means = self._labels(state, passes)
         copies = target.weights, state.average
-        online, (lagged, average), labels = follow_unit(self.model, online, copies, labels)
+        online, (lagged, average), values = follow_unit(self.model, online, copies, values)
 
         # Descend.
+        def by_update(tree: Any) -> Any:
+            return jax.tree.map(lambda x: x.reshape(self.group, -1, *x.shape[1:]), tree)
+
         examples = Examples(
-            stack=batch.stack.reshape(*shape, *batch.stack.shape[1:]),
-            action=batch.action.reshape(shape),
-            label=labels.reshape(*shape, -1),
-            weight=weights,
+            stack=by_update(batch.stack),
+            action=by_update(batch.action),
+            labels=by_update((values, *labels)),
+            first=by_update(batch.first),
+            weight=self._row_weights(weights, by_update(batch.present)),
             key=jax.random.split(descent_key, self.group) if self.model.draws_at_random else None,
             augmentation=self.augmentation.draw(jax.random.fold_in(key, AUGMENT), self.group, step),
         )
@@ -143,12 +155,25 @@ class QLearner:
         )
 
         # Revise.
+        errors = errors.reshape(*shape, -1).mean(-1)
         sampler = self.sampler.revise(state.sampler, starts, errors)
         average = self.averaging.follow(average, learned[0], self.group, state.updates + self.group)
         target = target._replace(weights=lagged)
         state = state._replace(target=target, average=average, sampler=sampler)
         state = self._counted(state, step, means | {"loss": losses.mean()})
         return online._replace(weights=learned[0]), state._replace(optimizer=learned[1])
+
+    def _labels(self, state: LearnerState, passes: Passes) -> tuple[list[Any], dict[str, Array]]:
+        pairs = zip(self.terms, state.terms, strict=True)
+        labelled = [term.label(own, self.model, passes) for term, own in pairs]
+        means = {name: mean for _, each in labelled for name, mean in each.items()}
+        return [labels for labels, _ in labelled], means
+
+    def _row_weights(self, of_starts: Array | None, present: Array | None) -> Array | None:
+        if of_starts is None:
+            return present
+        weights = jnp.repeat(of_starts, self.reader.span, -1)
+        return weights if present is None else weights * present
 
     def _descend(
         self,
@@ -163,12 +188,15 @@ class QLearner:
         fractions = model.head.fractions(levels)
         augment = functools.partial(self.augmentation.apply, examples.augmentation)
         inputs = model.inputs(online.scaling, examples.stack, augment)
+        recall = model.recall(examples.stack, examples.first)
 
         def mean_loss(weights: Packed) -> tuple[Array, Array]:
-            outputs, _ = model.network(weights)(inputs, fractions, noise)
-            losses, errors = self.term.loss(
-                model, outputs, examples.action, examples.label, fractions
-            )
+            forward = model.network(weights)(inputs, fractions, noise, recall)
+            each = [
+                term.loss(model, forward, examples.action, labels, fractions)
+                for term, labels in zip(self.terms, examples.labels, strict=True)
+            ]
+            losses, errors = (functools.reduce(jnp.add, part) for part in zip(*each, strict=True))
             return (losses if examples.weight is None else losses * examples.weight).mean(), errors
 
         loss_and_errors, gradient = jax.value_and_grad(mean_loss, has_aux=True)(learned[0])
@@ -188,7 +216,7 @@ class QLearner:
 
     @property
     def columns(self) -> tuple[str, ...]:
-        return ("loss", *self.term.columns)
+        return ("loss", *(name for term in self.terms for name in term.columns))
 
     @functools.cached_property
     def group(self) -> int:

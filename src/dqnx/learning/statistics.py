@@ -11,6 +11,7 @@ from dqnx.model import outliers
 from dqnx.model import scaling as scale
 from dqnx.model.model import Model
 from dqnx.replay.flags import TERMINAL
+from dqnx.replay.hindsight import Goals
 from dqnx.replay.steps import Steps
 
 
@@ -25,6 +26,7 @@ class Tracked(NamedTuple):
 class Statistics:
     model: Model
     gamma: float
+    goals: Goals | None = None
 
     def first(self, scaling: scale.Scaling, envs: int) -> Tracked:
         numbers = scaling.inputs.get("numbers")
@@ -37,6 +39,8 @@ class Statistics:
         self, scaling: scale.Scaling, tracked: Tracked, steps: Steps
     ) -> tuple[scale.Scaling, Tracked]:
         frames = steps.frame.reshape(-1, steps.frame.shape[-1])
+        if self.goals:  # What was achieved will be shown as a goal too, and must not seem wild.
+            frames = jnp.concatenate([frames, self.goals.aimed_at(frames, frames)])
         scaling = self._with_origin(scaling, frames)
         seen, inputs = self.model.features(scaling, frames), dict(scaling.inputs)
         distances, running = tracked

@@ -71,6 +71,7 @@ def suits(model: Model, rows: int) -> bool:
         and all(type(layer) in FORMS for layer in model.outline.torso.all_layers)
         and type(model.head) in HEADS
         and model.outline.embedding is None
+        and model.outline.memory is None
         and rows * model.largest_layer <= MOST_PRODUCTS
     )
 

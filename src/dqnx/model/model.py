@@ -14,7 +14,8 @@ from dqnx.errors import InputError
 from dqnx.model import scaling as scale
 from dqnx.model.encoders import Augment, encoders_of
 from dqnx.model.heads import head_of
-from dqnx.model.network import VECTOR, Inputs, QNetwork, Shapes, TorsoMaker
+from dqnx.model.memory import Carry, Recall, Tail
+from dqnx.model.network import VECTOR, Forward, Inputs, QNetwork, Shapes, TorsoMaker
 from dqnx.settings import Settings
 from dqnx.settings.architecture import Architecture
 from dqnx.spaces import Layout
@@ -41,6 +42,12 @@ class Model:
             raise InputError("dqnx computes in 32 bits. Turn JAX's jax_enable_x64 off.")
         self.layout, self.architecture, self.make_torso = layout, architecture, make_torso
         self.frame_stack = architecture.frame_stack
+        self.tail = None
+        if architecture.memory:
+            self.tail = Tail(layout.actions, architecture.memory_units, layout.word)
+        # Of a stored frame, with its tail.
+        self.frame_bytes = layout.nbytes + (self.tail.nbytes if self.tail else 0)
+        self.words = self.frame_bytes // layout.word.itemsize
         self.head = head_of(architecture)
         self.encoders = encoders_of(layout, architecture, own_torso=make_torso is not None)
         self.shapes = self._input_shapes()
@@ -52,7 +59,7 @@ class Model:
         if any(leaf.dtype != np.float32 for leaf in jax.tree.leaves(arrays)):
             raise InputError("Every array in network= must be float32, since all are trained.")
         self.packing = Packing(arrays)
-        self.compiled_q = tuned_jit(self.q_values)
+        self.compiled_q = tuned_jit(self.q_and_carry)
         self.compiled_distribution = tuned_jit(self.distribution)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -116,11 +123,25 @@ class Model:
     def allowed(self, stacks: Stacks) -> Bool[Array, "batch actions"] | None:
         return self.layout.decode(stacks[:, -1])["mask"] != 0 if self.layout.masked else None
 
-    def outputs(
-        self, policy: Policy, stacks: Stacks, noise: Array | None = None
-    ) -> tuple[Float[Array, "batch actions outputs"], Float[Array, "batch features"]]:
-        inputs = self.inputs(policy.scaling, stacks)
-        return self.network(policy.weights)(inputs, self.head.fractions(), noise)
+    def recall(
+        self, stacks: Stacks, first: Array | None = None, carry: Carry | None = None
+    ) -> Recall | None:
+        """`carry` takes the place of the one that the frames hold."""
+        if self.tail is None:
+            return None
+        stored = self.tail.recall(stacks[:, -1])
+        return Recall(stored.last_action, stored.carry if carry is None else carry, first)
+
+    def forward(
+        self,
+        policy: Policy,
+        stacks: Stacks,
+        noise: Array | None = None,
+        first: Bool[Array, "sequence time"] | None = None,
+        carry: Carry | None = None,
+    ) -> Forward:
+        inputs, recall = self.inputs(policy.scaling, stacks), self.recall(stacks, first, carry)
+        return self.network(policy.weights)(inputs, self.head.fractions(), noise, recall)
 
     def masked_mean(self, outputs: Array, scaling: scale.Scaling, stacks: Stacks) -> Array:
         q, allowed = self.head.mean(outputs, scaling), self.allowed(stacks)
@@ -130,15 +151,21 @@ class Model:
         self, policy: Policy, stacks: Stacks, noise: Array | None = None
     ) -> Float[Array, "batch actions"]:
         """In reward units; −inf for masked actions."""
-        return self.masked_mean(self.outputs(policy, stacks, noise)[0], policy.scaling, stacks)
+        return self.masked_mean(self.forward(policy, stacks, noise)[0], policy.scaling, stacks)
+
+    def q_and_carry(self, policy: Policy, stacks: Stacks) -> Float[Array, "batch columns"]:
+        """Side by side, since each array costs microseconds to leave JAX."""
+        forward = self.forward(policy, stacks)
+        q = self.masked_mean(forward.outputs, policy.scaling, stacks)
+        return q if forward.carry is None else jnp.concatenate([q, forward.carry], -1)
 
     def distribution(self, policy: Policy, stacks: Stacks) -> Array:
         """[batch, 2, actions, outputs]: returns, and their probabilities."""
-        return jnp.stack(self.head.distribution(self.outputs(policy, stacks)[0], policy.scaling), 1)
+        return jnp.stack(self.head.distribution(self.forward(policy, stacks)[0], policy.scaling), 1)
 
     def as_stacks(self, stacks: bytes) -> np.ndarray:
         rows = np.frombuffer(stacks, self.layout.word)
-        return rows.reshape(-1, self.frame_stack, self.layout.words)
+        return rows.reshape(-1, self.frame_stack, self.words)
 
     def _input_shapes(self) -> Shapes:
         """Frames, and the encoders that share an input, lie side by side on its last axis."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, final
+from typing import Any, NamedTuple, final
 
 import equinox as eqx
 import jax
@@ -21,6 +21,7 @@ from dqnx.model.layers import (
     RMSNorm,
     draw_weights,
 )
+from dqnx.model.memory import Carry, Memory, Recall
 from dqnx.settings.architecture import Architecture
 from dqnx.xla.convolution import output_side
 
@@ -32,6 +33,13 @@ TorsoMaker = Callable[[Any, Array], Any]
 
 VECTOR = "vector"
 COSINES = 64
+
+
+class Forward(NamedTuple):
+    outputs: Float[Array, "batch actions outputs"]
+    features: Float[Array, "batch features"]
+    carry: Carry | None  # after this step, with memory
+    novelty: Float[Array, "batch actions"] | None  # that each action leads to
 
 
 @final
@@ -86,6 +94,9 @@ class QNetwork(eqx.Module):
     torso: Torso | UserTorso
     embedding: Dense | None  # of quantile fractions, for the implicit head
     output: Dense
+    # Checkpoints pack the arrays in this order, so what came later follows.
+    memory: Memory | None
+    novelty: Dense | None
     actions: int = eqx.field(static=True)
     dueling: bool = eqx.field(static=True)
 
@@ -112,6 +123,13 @@ class QNetwork(eqx.Module):
                 f"network(shape, key) must give a module that maps one input of shape "
                 f"{_bare(shapes)} to features. It raised: {error}"
             ) from error
+        self.memory = self.novelty = None
+        if s.memory:
+            memory_key = jax.random.fold_in(output_key, 1)
+            self.memory = Memory(width, actions, s.memory_units, s.memory_width, memory_key)
+            width = s.memory_width
+        if s.novelty:
+            self.novelty = Dense.new(width, actions, 0, False, jax.random.fold_in(output_key, 2))
         implicit = s.head == "implicit"
         self.embedding = Dense.new(COSINES, width, 0, False, embedding_key) if implicit else None
         outputs = (actions + s.dueling) * per_action
@@ -119,10 +137,17 @@ class QNetwork(eqx.Module):
         self.actions, self.dueling = actions, s.dueling
 
     def __call__(
-        self, inputs: Inputs, fractions: Array | None = None, key: Array | None = None
-    ) -> tuple[Float[Array, "batch actions outputs"], Float[Array, "batch features"]]:
+        self,
+        inputs: Inputs,
+        fractions: Array | None = None,
+        key: Array | None = None,
+        recall: Recall | None = None,
+    ) -> Forward:
         """Without a key, noisy layers use their means."""
-        features = self.torso(inputs, key)
+        features, carry = self.torso(inputs, key), None
+        if self.memory is not None:
+            assert recall is not None
+            features, carry = self.memory(features, recall)
         if self.embedding is None:
             outputs = self.output(features, key)
             outputs = outputs.reshape(len(outputs), self.actions + self.dueling, -1)
@@ -136,7 +161,7 @@ class QNetwork(eqx.Module):
         if self.dueling:  # Wang et al. 2016
             value, advantages = outputs[:, :1], outputs[:, 1:]
             outputs = value + advantages - advantages.mean(1, keepdims=True)
-        return outputs, features
+        return Forward(outputs, features, carry, self.novelty and self.novelty(features))
 
     def embed(self, fractions: Float[Array, " quantiles"]) -> Float[Array, "quantiles features"]:
         """Dabney et al. 2018, equation 4."""

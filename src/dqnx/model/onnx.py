@@ -12,11 +12,12 @@ import numpy as np
 
 from dqnx.errors import InputError
 from dqnx.model import encoders, heads, layers, scaling
+from dqnx.model.memory import Memory
 from dqnx.model.model import Model, Policy
 from dqnx.model.network import VECTOR, QNetwork
 from dqnx.model.onnx_graph import Graph
 from dqnx.model.symbols import planes_of
-from dqnx.spaces import Part
+from dqnx.spaces import Actions, Part
 from dqnx.xla.convolution import far_padding
 
 Shape = tuple[int, ...]
@@ -33,18 +34,49 @@ def to_onnx(model: Model, policy: Policy) -> bytes:
         for name in sorted(inputs)
     ]
     features = _layers(g, network.torso.layers, g.op("Concat", *branches, axis=1), None)
+    if network.memory is not None:
+        features, carry = _memory(g, network.memory, actions.count, features)
     outputs = _outputs(g, network, model.head, features)
     q = _masked(g, model, MEANS[type(model.head)](g, model.head, outputs, policy.scaling))
-    best = g.op("ArgMax", q, axis=1, keepdims=0)
-    action = g.op("Gather", actions.table.astype(np.int64), best)
     g.output("q_values", q, np.float32, (actions.count,))
-    g.output("action", action, np.int64, actions.shape)
+    padded = g.op("Pad", q, np.array([0, 0, 0, 1]), -math.inf)
+    best = g.op("ArgMax", g.op("Gather", padded, actions.row_entries, axis=1), axis=2, keepdims=0)
+    _actions(g, actions, best)
+    if network.memory is not None:
+        places = np.arange(actions.count) - actions.row_starts[actions.row_of]
+        taken = g.op("Equal", g.op("Gather", best, actions.row_of, axis=1), places)
+        state = g.op("Concat", g.cast(taken, np.float32), carry, axis=1)
+        g.output("next_state", state, np.float32, (actions.count + 2 * len(network.memory.phase),))
     return g.to_bytes()
+
+
+def _actions(g: Graph, actions: Actions, best: str) -> None:
+    """`best` is [batch, rows]. A Tuple or Dict has an output for each member."""
+    if not actions.in_rows:
+        best = g.reshape(g.op("Gather", actions.combinations, best), len(actions.sizes))
+    values = g.op("Gather", g.constant(actions.all_values), g.op("Add", best, actions.value_starts))
+    for path, shape, dtype, dimensions in actions.leaves():
+        kind = dtype if np.dtype(dtype).kind == "f" else np.int64
+        own = g.reshape(g.slice(values, 1, dimensions.start, dimensions.stop), *shape)
+        g.output(".".join(["action", *map(str, path)]), g.cast(own, kind), kind, shape)
+
+
+def _memory(g: Graph, memory: Memory, actions: int, features: str) -> tuple[str, str]:
+    """The state is the last action, one-hot, and then the carry."""
+    keep, turn, gain = map(np.asarray, memory.coefficients())
+    state = g.input("state", np.float32, (actions + len(keep),))
+    seen = g.op("Concat", features, g.slice(state, 1, 0, actions), axis=1)
+    carry = g.slice(state, 1, actions, actions + len(keep))
+    swapped = g.op("Gather", carry, np.roll(np.arange(len(keep)), len(keep) // 2), axis=1)
+    written = g.op("Mul", _dense(g, memory.write, seen, None), gain)
+    carry = g.op("Sum", g.op("Mul", carry, keep), g.op("Mul", swapped, turn), written)
+    joined = g.op("Concat", seen, _rms_norm(g, layers.RMSNorm(), carry, None), axis=1)
+    return _layers(g, (memory.read, layers.RMSNorm(), layers.LeakyReLU()), joined, None), carry
 
 
 def _masked(g: Graph, model: Model, q: str) -> str:
     layout, count = model.layout, model.layout.actions.count
-    taken = {_input_name(part) for part in layout.parts}
+    taken = {_input_name(model, part) for part in layout.parts}
     name = "mask" if "mask" not in taken else "allowed_actions"
     # As in `act`, an agent trained with masks does not go without one.
     needed = layout.masked and not layout.holds_mask
@@ -126,10 +158,12 @@ MEANS: dict[type, Callable[[Graph, Any, str, scaling.Scaling], str]] = {
 }
 
 
-def _input_name(part: Part) -> str:
+def _input_name(model: Model, part: Part) -> str:
+    remembers = model.tail is not None
     if part.path and isinstance(part.path[0], str):
         name = ".".join(map(str, part.path))
-        return name if name not in ("q_values", "action") else f"observation.{name}"
+        reserved = ("q_values", "action", *("state", "next_state") * remembers)
+        return name if name not in reserved else f"observation.{name}"
     return ".".join(["observation", *map(str, part.path)])
 
 
@@ -139,7 +173,7 @@ def _inputs(g: Graph, model: Model, scale: scaling.Scaling) -> dict[str, str]:
     inputs, vector = {}, []
     for encoder in model.encoders:
         parts = encoder.field.parts
-        raw = [g.input(_input_name(part), part.dtype, lead + part.shape) for part in parts]
+        raw = [g.input(_input_name(model, part), part.dtype, lead + part.shape) for part in parts]
         encoded = ENCODERS[type(encoder)](g, model, encoder, raw, scale)
         if encoder.feeds == VECTOR:
             vector.append(encoded)
@@ -186,7 +220,7 @@ def _symbols(
 def _own_mask(g: Graph, model: Model, part: Part) -> str:
     """An action is allowed if the newest frame forbids none of the entries that it needs."""
     stack = model.frame_stack
-    frames = g.reshape(g.cast(_input_name(part), np.float32), stack, part.size)
+    frames = g.reshape(g.cast(_input_name(model, part), np.float32), stack, part.size)
     newest = g.reshape(g.slice(frames, 1, stack - 1, stack), part.size)
     entries = model.layout.actions.mask_entries(part.size)
     needed = g.op("Gather", g.op("Abs", newest), entries, axis=1)

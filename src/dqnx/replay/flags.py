@@ -10,6 +10,8 @@ TERMINAL = 1  # nothing follows from it, so it is not bootstrapped
 ENDED = 2  # its episode ended. Without TERMINAL: by a time limit. TERMINAL alone is a lost life.
 FIRST = 4  # it does not continue this env's previous step
 EXPLORED = 8  # its action was not the greedy one
+HANDED_OVER = 16  # its next frame is the opponent's view, in a zero-sum game
+ABSENT = 32  # it only fills the place of a player who is not there
 
 
 def ending(terminated: object, truncated: object) -> int:

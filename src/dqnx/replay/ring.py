@@ -5,14 +5,14 @@ which numbers the frames it saw.
 """
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int, Shaped
 
 from dqnx.replay.flags import FIRST
-from dqnx.replay.steps import EVENT_WORDS, Events, Steps, split_events
+from dqnx.replay.steps import FLAGS_WORD, Events, Steps, event_words, split_events
 
 # Up to this size, the frame ring has room for even one-step episodes, of two frames each.
 ROOMY_BYTES = 1 << 29
@@ -40,6 +40,7 @@ class Ring:
     words: int
     word: np.dtype
     forget_first: int = 0  # steps that go before the ring is full
+    rows: int = 1  # of an action
 
     @property
     def most_displaced(self) -> int:
@@ -67,7 +68,7 @@ class Ring:
         zero = jnp.zeros((), jnp.int32)
         # All its memory is taken now, so a run that has begun cannot outgrow it.
         frames = jnp.zeros((self.frame_slots, self.words), self.word)
-        records = jnp.zeros((self.size, self.stack + 1 + EVENT_WORDS), jnp.int32)
+        records = jnp.zeros((self.size, self.stack + 1 + event_words(self.rows)), jnp.int32)
         stacks = jnp.zeros((self.num_envs, self.stack), jnp.int32)
         return Replay(frames, records, stacks, zero, zero, zero)
 
@@ -100,15 +101,18 @@ class Ring:
         stacks = new[-1, :, 1 : self.stack + 1]
         return Replay(frames, records, stacks, frame_count, step_count, oldest)
 
-    def successor(self, steps: Int[Array, " batch"]) -> Int[Array, " batch"]:
-        """The next step of the same env, since all envs step together."""
-        return steps + self.num_envs
+    def successor(self, steps: Int[Array, " *batch"], ahead: Any = 1) -> Int[Array, " *batch"]:
+        """A later step of the same env, since all envs step together."""
+        return steps + ahead * self.num_envs
 
     def records_at(self, replay: Replay, steps: Int[Array, " batch"]) -> Records:
         return replay.records[steps % self.size]
 
+    def flags_at(self, replay: Replay, steps: Int[Array, " *batch"]) -> Int[Array, " *batch"]:
+        return replay.records[steps % self.size, self.stack + 1 + FLAGS_WORD]
+
     def events_of(self, records: Records) -> Events:
-        return split_events(records[:, -EVENT_WORDS:])
+        return split_events(records[:, self.stack + 1 :])
 
     def stack_before(self, replay: Replay, records: Records) -> Shaped[Array, "batch stack words"]:
         return replay.frames[records[:, : self.stack] % self.frame_slots]

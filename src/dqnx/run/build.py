@@ -12,13 +12,15 @@ from dqnx.feeds.pair import ActorLearner
 from dqnx.learning import augment, bellman, targets
 from dqnx.learning.averaging import Averaging
 from dqnx.learning.learner import QLearner
+from dqnx.learning.novelty import Novelty
 from dqnx.learning.optimizers import Optimizer
 from dqnx.learning.pace import Pace
 from dqnx.learning.statistics import Statistics
 from dqnx.learning.terms import TemporalDifference
 from dqnx.model.model import Model, model_of
 from dqnx.replay import samplers
-from dqnx.replay.readers import NStep
+from dqnx.replay.hindsight import Goals, Hindsight
+from dqnx.replay.readers import NStep, Reader, Sequences
 from dqnx.replay.ring import Ring
 from dqnx.run import plateau
 from dqnx.run.cadence import Cadence
@@ -29,13 +31,15 @@ from dqnx.spaces import Layout
 from dqnx.usercode import OwnParts
 
 
-def actor_learner(layout: Layout, s: Settings, own: OwnParts) -> ActorLearner:
+def actor_learner(
+    layout: Layout, s: Settings, own: OwnParts, goals: Goals | None = None
+) -> ActorLearner:
     network, rule, exploration = (usercode.find(part) for part in own)
     model = model_of(layout, s, None if network is None else _callable("network", network))
     explorer = explorer_of(s) if exploration is None else _own_explorer(exploration)
     rule = rule_of(s) if rule is None else _OwnFunction(_callable("target", rule))
     actor = Actor(model, explorer, epsilon_of(s))
-    return ActorLearner(actor, _learner(model, s, rule), s.clip_rewards)
+    return ActorLearner(actor, _learner(model, s, rule, goals), s.clip_rewards)
 
 
 def epsilon_of(s: Settings) -> Epsilon:
@@ -49,6 +53,8 @@ def explorer_of(s: Settings) -> explorers.Explorer:
     explorer: explorers.Explorer = explorers.EPSILON_GREEDY
     if s.held_actions:
         explorer = explorers.HeldActions(s.held_actions, explorer, s.epsilon_start, s.held_search)
+    if s.novelty:
+        explorer = explorers.SeekNovelty(explorer)
     if s.temperature:
         explorer = explorers.Softmax(s.temperature, explorer, s.temperature_starts)
     return explorer
@@ -60,7 +66,9 @@ def rule_of(s: Settings) -> bellman.TargetRule:
     return bellman.double if s.double else bellman.plain
 
 
-def reader_of(s: Settings) -> NStep:
+def reader_of(s: Settings) -> NStep | Sequences:
+    if s.sequence_length:
+        return Sequences(s.gamma, s.sequence_length, s.trace_decay, s.n_steps_greedy)
     shortest = min(s.n_steps_floor, s.n_steps) if s.n_steps_period else s.n_steps
     length = Ramp(s.n_steps, shortest, over=(s.n_steps - shortest) * s.n_steps_period)
     return NStep(s.gamma, length, s.n_steps_greedy)
@@ -102,11 +110,14 @@ def cadence_of(s: Settings) -> Cadence:
     )
 
 
-def _learner(model: Model, s: Settings, rule: bellman.TargetRule) -> QLearner:
+def _learner(model: Model, s: Settings, rule: bellman.TargetRule, goals: Goals | None) -> QLearner:
     # Steps are stored a chunk at a time, and a chunk ends wherever updates may fall due.
     chunk = 1 if s.train_freq % s.num_envs else s.train_freq // s.num_envs
-    words, word = model.layout.words, model.layout.word
-    ring = Ring(s.buffer_size, s.num_envs, chunk, s.frame_stack, words, word, s.forget_first)
+    frames, rows = (model.words, model.layout.word), model.layout.actions.rows
+    ring = Ring(s.buffer_size, s.num_envs, chunk, s.frame_stack, *frames, s.forget_first, rows)
+    reader: Reader = reader_of(s)
+    if goals:
+        reader = Hindsight(reader_of(s), goals, s.hindsight_share)
     sampler: samplers.Sampler = samplers.Uniform()
     if s.prioritized:
         beta = Ramp(s.priority_beta, 1.0, s.priority_beta_steps)
@@ -115,15 +126,15 @@ def _learner(model: Model, s: Settings, rule: bellman.TargetRule) -> QLearner:
         model=model,
         ring=ring,
         sampler=sampler,
-        reader=reader_of(s),
-        term=TemporalDifference(rule),
+        reader=reader,
+        terms=(TemporalDifference(rule), *[Novelty()] * s.novelty),
         target_network=target_network_of(s),
         augmentation=augmentation_of(s),
         optimizer=optimizer_of(s),
         averaging=Averaging(s.averaging),
-        statistics=Statistics(model, s.gamma),
+        statistics=Statistics(model, s.gamma, goals),
         pace=pace_of(s),
-        batch_size=s.batch_size,
+        batch_size=max(s.batch_size // reader.span, 1) * reader.span,
     )
 
 

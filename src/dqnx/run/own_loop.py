@@ -1,9 +1,11 @@
 """`Learner`: for a loop of the user's own, or for logged data."""
 
 import dataclasses
+import operator
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
 from dqnx.agent import Agent
@@ -32,7 +34,10 @@ class OwnEnv(Interface):
     masked: bool = False
 
     def task(self, parts: tuple[Part, ...]) -> Task:
-        return dataclasses.replace(super().task(parts), one_copy=not self.vectorized)
+        # Masks come with the steps, and may have a flag for each combination.
+        return dataclasses.replace(
+            super().task(parts), one_copy=not self.vectorized, joint_masks=True
+        )
 
 
 class Learner:
@@ -58,6 +63,8 @@ class Learner:
         start, own = choices.starting_agent(init, OwnParts(network, target, exploration))
         # A learner may live long in a changing world, where an average would lag ever further.
         given = {"averaging": 0.0} | parse_settings(settings)
+        if given.get("hindsight"):
+            raise InputError("hindsight needs the env's compute_reward, so only train has it.")
         masked = start is not None and start.model.layout.masked
         env = OwnEnv(observation_space, action_space, vectorized="num_envs" in given, masked=masked)
         reading = choices.choose_reading(env, given, start)
@@ -71,7 +78,9 @@ class Learner:
         frames = _frames(layout, observation, mask, self._feed.ended, is_batch)
         self._adopt(layout)
         actions = self._feed.act(frames)
-        return layout.actions.table[actions] if is_batch else layout.actions.action(actions[0])
+        if is_batch:
+            return layout.actions.actions(np.array(actions))
+        return layout.actions.action(actions[0])
 
     def observe(
         self,
@@ -92,6 +101,8 @@ class Learner:
         """
         layout, is_batch = self._layout_for(mask, next_mask), self._is_batch(observation)
         if is_batch:
+            if layout.actions.form:  # A vector env has an array for each member.
+                action = _split(action, self.settings.num_envs)
             columns = {"action": action, "reward": reward, "terminated": terminated}
             columns["truncated"] = (
                 [False] * self.settings.num_envs if truncated is False else truncated
@@ -213,6 +224,13 @@ class Learner:
         if layout is not self._layout:
             start = self._state.host_policy()
             self._begin(layout, self.settings, self._own, self._feed.vectorized, start)
+
+
+def _split(actions: Any, envs: int) -> np.ndarray:
+    rows = np.empty(envs, object)
+    for env in range(envs):
+        rows[env] = jax.tree.map(operator.itemgetter(env), actions)
+    return rows
 
 
 def _frames(

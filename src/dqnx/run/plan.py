@@ -116,7 +116,8 @@ def plan_with(
         eval_source.cluster = source.cluster
         eval_source.check_fits(layout, s, "The env", "eval_env")
         eval_source.examine(layout)
-    return Plan(s, layout, source, eval_source, build.actor_learner(layout, s, own), own, start)
+    pair = build.actor_learner(layout, s, own, source.goals(layout) if s.hindsight else None)
+    return Plan(s, layout, source, eval_source, pair, own, start)
 
 
 def open_feed(plan: Plan) -> Feed:

@@ -15,6 +15,10 @@ class Architecture:
     normalize: bool
     frame_stack: int
     still_weight: float
+    memory: bool
+    memory_units: int
+    memory_width: int
+    novelty: bool
     dueling: bool
     noisy: bool
     head: str
@@ -37,6 +41,6 @@ class Architecture:
 
 # What an agent's weights and scaling depend on, and so what `init=` brings along.
 FIXED_BY_AGENT = sorted(
-    {"max_image_size", "atari_size", *Architecture.__annotations__}
-    - {"loss", "init_range", "conv_init"}
+    {"max_image_size", "atari_size", "bins", "bin_power", "max_joint_actions"}
+    | {*Architecture.__annotations__} - {"loss", "init_range", "conv_init"}
 )

@@ -42,6 +42,7 @@ def _group(name: str) -> Any:
 _run, _learning, _exploring, _scaling, _network, _variant, _pixels = map(
     _group, ("run", "learning", "exploring", "scaling", "network", "variants", "pixels")
 )
+_memory, _actions = map(_group, ("memory", "actions"))
 _ANY = (-math.inf, math.inf)
 
 
@@ -138,6 +139,13 @@ class Settings:
         drops="temperature_starts",
     )
     temperature_starts: int = _exploring(0, "It is 0 until this step, and full at twice it.")
+    novelty: bool = _exploring(False, "Half of the envs head for what has been tried least.")
+    hindsight: bool = _exploring(
+        False, "Also learn from steps as if what they achieved had been the goal. On for goal envs."
+    )
+    hindsight_share: float = _exploring(
+        0.8, "Share of the replayed steps that get such a goal.", 0, 1
+    )
 
     scale_observations: bool = _scaling(False, "Standardize inputs by running statistics.")
     scale_values: bool = _scaling(False, "Learn values in a unit that follows their size.")
@@ -158,6 +166,22 @@ class Settings:
         0.0, "Without init_range, kernels start in ± this/√inputs, biases at 0.", at_0="off"
     )
     frame_stack: int = _network(1, "Observations that the agent sees at once.", 1, 256)
+
+    memory: bool = _memory(False, "Give the network a recurrent state, and its own last action.")
+    memory_units: int = _memory(32, "Complex numbers in that state.", 1, 4096)
+    memory_width: int = _memory(128, "Width of the dense layer that reads it.", 1, 1 << 16)
+    sequence_length: int = _memory(
+        0, "Replay runs of this many steps, with λ-returns.", 0, 4096, at_0="n-step returns"
+    )
+    trace_decay: float = _memory(0.8, "The λ of those returns.", 0, 1)
+
+    bins: int = _actions(
+        5, "Values for each dimension of a continuous action.", 2, 1024, drops="bin_power"
+    )
+    bin_power: float = _actions(1.0, "Above 1, the bins lie closer together near 0.", 1, 8)
+    max_joint_actions: int = _actions(
+        4096, "With more combinations, each dimension has its own row of Q-values.", 0, 1 << 20
+    )
 
     double: bool = _variant(False, "The online network picks the next action.")
     dueling: bool = _variant(False, "Q is a state value plus centred advantages.")
@@ -215,4 +239,5 @@ EVERYDAY = (
     *("eval_every", "eval_episodes", "checkpoint_every", "tensorboard"),
     *("gamma", "learning_rate", "batch_size", "buffer_size", "n_steps"),
     *("epsilon_end", "epsilon_steps", "net_arch", "frame_stack", "head"),
+    *("memory", "novelty", "hindsight", "bins"),
 )

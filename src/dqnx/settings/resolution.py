@@ -7,6 +7,7 @@ from typing import Any
 
 from dqnx.errors import InputError, nearest
 from dqnx.settings.declaration import DECLARED, MAX_STEPS, TWINS, Settings
+from dqnx.settings.features import FEATURES, feature_defaults
 from dqnx.settings.parsing import parse_value
 from dqnx.settings.presets import ATARI, ATARI_DEFAULT, LARGE_BOARD_DEFAULT, PRESETS, Kind, Values
 
@@ -24,6 +25,10 @@ class Task:
     shared: bool = False  # copies in one process disturb each other
     own_order: bool = False  # every new copy plays the same episodes, whatever their seeds
     large_board: bool = False
+    continuous: bool = False  # actions
+    dimensions: int = 1  # of an action
+    joint_masks: bool = False  # with a flag for each combination of those
+    goals: bool = False
 
 
 def check_preset(preset: str | None) -> str:
@@ -56,7 +61,8 @@ def side_effects(
     """A sentence for each setting that was not given, and that a given one has changed."""
     usual, final = _layered(task, preset, {}), settings.as_dict()
     sentences: dict[str, str] = {}
-    for cause in (name for name, value in given.items() if value is not None):
+    # A feature comes with a default of its own, which `config.toml` shows.
+    for cause in (name for name, v in given.items() if v is not None and name not in FEATURES):
         for name, value in _layered(task, preset, {cause: given[cause]}).items():
             if (
                 name not in (*given, *_BUDGET)
@@ -80,6 +86,8 @@ def _layered(
         as_it_was or PRESETS[check_preset(preset)][task.kind],
         ATARI_DEFAULT if default and task.atari else {},
         LARGE_BOARD_DEFAULT if default and task.large_board else {},
+        *(feature_defaults(task, given) if default else ()),
+        {"sequence_length": 32} if given.get("memory") and not default else {},
         {"num_envs": processes} if task.shared or task.own_order else {},
         {"num_envs": 1} if task.one_copy else {},
         given,
@@ -143,6 +151,10 @@ def _check(s: Settings, task: Task) -> None:
         (
             s.auto_stop and not (s.eval_every and s.steps),
             "auto_stop judges by evaluations, and counts in steps. Set eval_every above 0.",
+        ),
+        (
+            s.memory and not s.sequence_length,
+            "memory is learned from sequences, so sequence_length must be above 0.",
         ),
         (support.count(None) == 1, "Give both v_min and v_max, or neither."),
         (

@@ -1,10 +1,11 @@
 """The spaces of an env, and how they meet an agent's layout."""
 
+import math
 from typing import Any
 
 from dqnx.errors import InputError
 from dqnx.settings import Settings, Task
-from dqnx.spaces.actions import Actions
+from dqnx.spaces.action_spaces import actions_of, is_continuous
 from dqnx.spaces.layout import Layout
 from dqnx.spaces.parts import MAX_GRID_SIDE, Part, kind_of, name_of
 from dqnx.spaces.reading import ReadAs, leaves_of, parts_of, still_reads
@@ -15,6 +16,7 @@ class Interface:
     action_space: Any
     masked = False  # a mask comes beside each observation
     first_observation: Any = None
+    first_mask: Any = None
 
     def parts(self, read_as: ReadAs = None) -> tuple[Part, ...]:
         return parts_of(self.observation_space, read_as, self.first_observation)
@@ -22,17 +24,26 @@ class Interface:
     def task(self, parts: tuple[Part, ...]) -> Task:
         kind = kind_of(parts)
         large = any(part.role == "board" and min(part.sides) > MAX_GRID_SIDE for part in parts)
-        return Task(kind, large_board=large and kind == "grid")
+        sizes = actions_of(self.action_space, Settings()).sizes
+        lengths = [part.size for part in parts if part.is_mask]
+        lengths += getattr(self.first_mask, "shape", None) or [len(self.first_mask or ())]
+        return Task(
+            kind,
+            large_board=large and kind == "grid",
+            continuous=is_continuous(self.action_space),
+            dimensions=len(sizes),
+            joint_masks=len(sizes) > 1 and math.prod(sizes) in lengths,
+        )
 
     def layout(self, s: Settings, parts: tuple[Part, ...] | None = None) -> Layout:
         """With `parts`, the observation is read as those have decided."""
         parts = parts or self.parts(s.read_as)
         masked = self.masked or any(part.is_mask for part in parts)
-        return Layout(parts, Actions.of(self.action_space), masked, s.max_image_size)
+        return Layout(parts, actions_of(self.action_space, s), masked, s.max_image_size)
 
     def check_fits(self, layout: Layout, s: Settings, who: str, where: str) -> None:
         """Refuses a layout that was made for other spaces."""
-        leaves, actions = dict(leaves_of(self.space_seen(s))), Actions.of(self.action_space)
+        leaves, actions = dict(leaves_of(self.space_seen(s))), actions_of(self.action_space, s)
         same_leaves = list(leaves) == [part.path for part in layout.parts]
         if (
             same_leaves
@@ -44,9 +55,9 @@ class Interface:
         expected = ", ".join(f"{part.name} as {part.describe()}" for part in layout.parts)
         found = ", ".join(f"{name_of(path)} in {_brief(leaf)}" for path, leaf in leaves.items())
         raise InputError(
-            f"{who} has {expected} and {layout.actions.count} actions"
-            f"{' with masks' * layout.masked}, but {where} has {found} and {actions.count} actions"
-            f"{' with masks' * self.masked}."
+            f"{who} has {expected} and {layout.actions.describe()}"
+            f"{' with masks' * layout.masked}, but {where} has {found} and "
+            f"{actions.describe()}{' with masks' * self.masked}."
         )
 
     def space_seen(self, s: Settings) -> Any:

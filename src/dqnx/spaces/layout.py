@@ -54,8 +54,11 @@ class Layout:
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "Layout":
+        def frozen(value: Any) -> Any:
+            return tuple(map(frozen, value)) if isinstance(value, list) else value
+
         def tuples(record: dict[str, Any]) -> dict[str, Any]:
-            return {key: tuple(v) if isinstance(v, list) else v for key, v in record.items()}
+            return {key: frozen(value) for key, value in record.items()}
 
         parts = tuple(Part(**tuples(part)) for part in stored["parts"])
         actions = Actions(**tuples(stored["actions"]))
@@ -126,13 +129,13 @@ class Layout:
     ) -> np.ndarray:
         """Nothing is chosen after an ending, so there the mask may be empty or missing."""
         allowed = self.allowed(observation, mask, lead)
-        if allowed is not None and not lead and allowed.any():
+        if allowed is not None and not lead and not self.actions.in_rows and allowed.any():
             return allowed
         flags = np.zeros((*lead, self.actions.count), bool) if allowed is None else allowed
-        empty = ~flags.any(-1)
-        if (empty & ~np.asarray(ended)).any():
+        stuck = self.actions.stuck(flags)
+        if (stuck.any(-1) & ~np.asarray(ended)).any():
             raise checks.mask_complaint(missing=allowed is None)
-        return flags | np.expand_dims(empty, -1)
+        return flags | stuck
 
     def encode(self, observation: Any, mask: np.ndarray | None = None) -> bytes:
         """One checked frame."""
@@ -164,6 +167,14 @@ class Layout:
             .reshape(*rows.shape[:-1], *field.shape)
             for field, (start, end) in zip(self.fields, itertools.pairwise((0, *ends)), strict=True)
         }
+
+    def words_of(self, part: Part) -> slice:
+        """Where a part that is read as numbers or as symbols lies in a row."""
+        field = next(field for field in self.fields if part in field.parts)
+        entry = field.nbytes // field.shape[0]
+        start = sum(each.nbytes for each in self.fields[: self.fields.index(field)])
+        start += entry * sum(each.size for each in field.parts[: field.parts.index(part)])
+        return slice(start // self.word.itemsize, (start + entry * part.size) // self.word.itemsize)
 
     def lead_of(self, observation: Any) -> tuple[int, ...]:
         """The batch and stack axes in front of an observation's own."""

@@ -9,7 +9,7 @@ from jaxtyping import Array
 INIT, ACT, LEARN, ENV = range(4)
 # What is folded into a key of acting, or of learning, for each further use.
 NOISE, HOLD, SOFTMAX = 1, 2, 3
-LABEL, AUGMENT = 1, 2
+LABEL, AUGMENT, READ = 1, 2, 3
 
 
 def stream_key(seed: Any, stream: int, counter: Any) -> Array:
