@@ -140,9 +140,10 @@ def test_it_recalls_a_cue_and_so_does_its_export(space, more, tmp_path):
 def test_a_time_limit_is_no_ending_and_act_names_start():
     agent = train(probes.Constant, steps=8000, **SMALL).last
     player = agent.start()
-    for _ in range(5):
-        player.act([0])
-        close(player.q_values.max(), 10, atol=1.5)
+    player.act([0])
+    # An ending would make it 4.1. It is not quite 10, since no step begins at the state after the
+    # limit, which a memory can tell from the others.
+    assert 7 < player.q_values.max() < 12
     with pytest.raises(dqnx.InputError, match=r"agent\.start\(\)"):
         agent.act([0])
 

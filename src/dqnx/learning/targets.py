@@ -85,7 +85,8 @@ def follow_unit(
     old_unit = online.scaling.unit
     if old_unit is None:
         return online, copies, labels
-    scaling = online.scaling._replace(unit=scale.follow_targets(old_unit, labels))
+    size = model.architecture.value_size
+    scaling = online.scaling._replace(unit=scale.follow_targets(old_unit, labels, size))
     factor = old_unit / scale.unit_of(scaling)
 
     def rescaled(weights: Packed) -> Packed:

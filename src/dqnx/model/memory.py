@@ -41,17 +41,20 @@ class Memory(eqx.Module):
 
     log_rate: Float[Array, " units"]
     phase: Float[Array, " units"]
+    see: Dense  # Not linear, so that what is kept may depend on the last action.
     write: Dense
     read: Dense
 
     def __init__(self, features: int, actions: int, units: int, width: int, key: Array):
-        rate_key, phase_key, write_key, read_key = jax.random.split(key, 4)
+        rate_key, phase_key, see_key, write_key, read_key = jax.random.split(key, 5)
         scales = math.log(SHORTEST_SCALE), math.log(LONGEST_SCALE)
         self.log_rate = -jax.random.uniform(rate_key, (units,), jnp.float32, *scales)
         phase = jax.random.uniform(phase_key, (units,), maxval=jnp.pi)
         self.phase = phase * (jnp.arange(units) >= STILL_SHARE * units)
-        self.write = Dense.new(features + actions, 2 * units, 0, False, write_key)
-        self.read = Dense.new(features + actions + 2 * units, width, 0, False, read_key)
+        seen = max(width // 2, 1)
+        self.see = Dense.new(features + actions, seen, 0, False, see_key)
+        self.write = Dense.new(seen, 2 * units, 0, False, write_key)
+        self.read = Dense.new(seen + 2 * units, width, 0, False, read_key)
 
     def coefficients(self) -> tuple[Array, Array, Array]:
         """The new carry is `keep` · carry + `turn` · its swapped halves + `gain` · the input."""
@@ -63,7 +66,7 @@ class Memory(eqx.Module):
     def __call__(
         self, features: Float[Array, "batch features"], recall: Recall
     ) -> tuple[Float[Array, "batch width"], Carry]:
-        seen = jnp.concatenate([features, recall.last_action], -1)
+        seen = _activated(self.see(jnp.concatenate([features, recall.last_action], -1)))
         keep, turn, gain = self.coefficients()
         written = gain * self.write(seen)
         if recall.first is None:
@@ -75,7 +78,11 @@ class Memory(eqx.Module):
             carries = _unrolled(keep, turn, recall.carry[::time], in_time, goes_on)
             carry = carries.swapaxes(0, 1).reshape(written.shape)
         joined = jnp.concatenate([seen, RMSNorm()(carry)], -1)
-        return LeakyReLU()(RMSNorm()(self.read(joined))), carry
+        return _activated(self.read(joined)), carry
+
+
+def _activated(x: Array) -> Array:
+    return LeakyReLU()(RMSNorm()(x))
 
 
 def _swapped(carry: Array) -> Array:

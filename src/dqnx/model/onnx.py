@@ -65,13 +65,15 @@ def _memory(g: Graph, memory: Memory, actions: int, features: str) -> tuple[str,
     """The state is the last action, one-hot, and then the carry."""
     keep, turn, gain = map(np.asarray, memory.coefficients())
     state = g.input("state", np.float32, (actions + len(keep),))
+    activation = layers.RMSNorm(), layers.LeakyReLU()
     seen = g.op("Concat", features, g.slice(state, 1, 0, actions), axis=1)
+    seen = _layers(g, (memory.see, *activation), seen, None)
     carry = g.slice(state, 1, actions, actions + len(keep))
     swapped = g.op("Gather", carry, np.roll(np.arange(len(keep)), len(keep) // 2), axis=1)
     written = g.op("Mul", _dense(g, memory.write, seen, None), gain)
     carry = g.op("Sum", g.op("Mul", carry, keep), g.op("Mul", swapped, turn), written)
     joined = g.op("Concat", seen, _rms_norm(g, layers.RMSNorm(), carry, None), axis=1)
-    return _layers(g, (memory.read, layers.RMSNorm(), layers.LeakyReLU()), joined, None), carry
+    return _layers(g, (memory.read, *activation), joined, None), carry
 
 
 def _masked(g: Graph, model: Model, q: str) -> str:

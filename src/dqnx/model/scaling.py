@@ -11,9 +11,6 @@ from jaxtyping import Array, Float
 
 INPUT_LIMIT = 10.0
 TINY = 1e-18
-# Values are learned at about ten units: smaller outputs drown the gaps between actions in the
-# optimizer's noise.
-UNIT_SHARE = 0.1
 UNIT_MEMORY = 50_000  # targets
 SUPPORT_MARGIN = 0.25
 
@@ -70,10 +67,11 @@ def unit_of(scaling: Scaling) -> Array:
     return jnp.ones(()) if scaling.unit is None else jnp.maximum(scaling.unit, TINY)
 
 
-def follow_targets(unit: Array, targets: Array) -> Array:
-    """PopArt's running root mean square (van Hasselt et al. 2016), without its shift."""
+def follow_targets(unit: Array, targets: Array, size: float) -> Array:
+    """PopArt's running root mean square (van Hasselt et al. 2016), without its shift. The
+    targets come to about `size` units."""
     rate = jnp.where(unit > 0, min(len(targets) / UNIT_MEMORY, 1.0), 1.0)
-    power = jnp.square(targets * UNIT_SHARE).mean()
+    power = jnp.square(targets * (1 / size)).mean()
     return jnp.sqrt((1 - rate) * jnp.square(unit) + rate * power)
 
 

@@ -28,8 +28,9 @@ class Architecture:
     quantiles: int
     scale_observations: bool
     scale_values: bool
-    # These three leave a trained agent as it is.
+    # These four leave a trained agent as it is.
     loss: str
+    value_size: float
     init_range: float
     conv_init: float
 
@@ -42,5 +43,5 @@ class Architecture:
 # What an agent's weights and scaling depend on, and so what `init=` brings along.
 FIXED_BY_AGENT = sorted(
     {"max_image_size", "atari_size", "bins", "bin_power", "max_joint_actions"}
-    | {*Architecture.__annotations__} - {"loss", "init_range", "conv_init"}
+    | {*Architecture.__annotations__} - {"loss", "value_size", "init_range", "conv_init"}
 )

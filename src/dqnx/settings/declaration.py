@@ -149,6 +149,12 @@ class Settings:
 
     scale_observations: bool = _scaling(False, "Standardize inputs by running statistics.")
     scale_values: bool = _scaling(False, "Learn values in a unit that follows their size.")
+    value_size: float = _scaling(
+        10.0,
+        "Their size in that unit: more is more exact, and less needs fewer updates.",
+        0.01,
+        1000,
+    )
     clip_rewards: bool = _scaling(False, "Learn from rewards clipped to [-1, 1].")
 
     net_arch: tuple[int, ...] = _network((64, 64), "Widths of the dense layers.", 1)

@@ -22,16 +22,16 @@ GOALS: Values = {
     "held_actions": 0.0,
 }
 NOVELTY: Values = {"n_steps": 1, "n_steps_period": 0, "held_actions": 0.0}
-MEMORY: Values = {"sequence_length": 32}
+MEMORY: Values = {"sequence_length": 64, "trace_decay": 0.9, "value_size": 1.0, "memory_units": 64}
 MEMORY_VECTOR: Values = {
-    "net_arch": (64,),
+    "net_arch": (),
     "num_envs": 16,
     "batch_size": 512,
     "train_freq": 128,
-    "gradient_steps": 2,
+    "gradient_steps": 4,
     "target_update_interval": 128,
     "learning_rate": 2e-3,
-    "tau": 0.1,
+    "tau": 0.2,
 }
 
 

@@ -150,7 +150,8 @@ class Actions:
             own = values[..., places[path]].reshape((*values.shape[:-1], *shape))
             if xp is not np:  # JAX computes in 32 bits.
                 return own.astype("float32" if np.dtype(dtype).kind == "f" else "int32")
-            return own.astype(dtype)[()]
+            own = own.astype(dtype)
+            return own if own.dtype.kind == "f" else own[()]
 
         return _build(self._whole_form, leaf)
 
