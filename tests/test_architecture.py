@@ -10,7 +10,18 @@ import dqnx
 # Each may import only from those before it.
 ORDER = [
     *("errors", "colors", "seeds", "signals", "processes", "usercode", "settings", "xla"),
-    *("spaces", "replay", "model", "acting", "learning", "envs", "feeds", "storage", "agent"),
+    *(
+        "spaces",
+        "replay",
+        "logs",
+        "model",
+        "acting",
+        "learning",
+        "envs",
+        "feeds",
+        "storage",
+        "agent",
+    ),
     *("evaluation", "reports", "run", "api", "studies", "lessons", "cli", "__main__"),
 ]
 SOURCE = Path(dqnx.__file__).parent

@@ -94,7 +94,7 @@ def test_replay_is_a_plain_list(
             held = jnp.minimum(after.oldest + jnp.arange(ring.size), after.step_count - 1)
             reader = NStep(0.5, Ramp(n + spare, n, over=spare), greedy=stop_flags != FIRST)
             batch = reader.read(ring, after, held, step=jnp.array(9))
-            return after, sampler.admit(priorities, after, replay.oldest), batch
+            return after, sampler.admit(priorities, after, replay.oldest, steps.flags.size), batch
 
         while len(steps) < 2.5 * ring.size:
             new = [next(rows) for _ in range(chunk)]

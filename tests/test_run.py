@@ -15,7 +15,7 @@ from dqnx.learning.terms import TemporalDifference
 from dqnx.replay.flags import ENDED, FIRST, TERMINAL
 from dqnx.replay.steps import pack_event, packed_size
 from dqnx.run import tally
-from dqnx.run.plan import open_feed, plan_run
+from dqnx.run.plan import plan_run
 from dqnx.seeds import derive_seed
 from dqnx.signals import StopRequest
 
@@ -88,7 +88,7 @@ def test_clipped_rewards_are_learned_and_true_ones_are_logged():
 
 
 def new_feed(env="CartPole-v1", preset=None, **settings):
-    return open_feed(plan_run(contextlib.ExitStack(), env, preset, {}, settings))
+    return plan_run(contextlib.ExitStack(), env, preset, {}, settings).open_feed()
 
 
 def copies_of(arrays, compiled):

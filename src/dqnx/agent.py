@@ -18,6 +18,7 @@ from dqnx.model.model import Model, Policy, model_of
 from dqnx.model.onnx import to_onnx
 from dqnx.settings import Settings, restore_settings, storable
 from dqnx.spaces import Layout
+from dqnx.spaces.interface import Interface
 from dqnx.storage.files import output_path, read_tensors, write_atomic, write_tensors
 from dqnx.storage.folder import RunFolder
 from dqnx.storage.trees import from_tensors, to_tensors
@@ -73,6 +74,16 @@ class Agent:
         """The returns [actions, k] that the head predicts, and the probability of each."""
         both = self._apply(self.model.compiled_distribution, observation)
         return both[..., 0, :, :], both[..., 1, :, :]
+
+    def meeting(self, env: Interface) -> "Agent":
+        """An agent that was made from a log takes on that env's masks and its form of actions."""
+        return self.with_layout(env.layout_for(self.model.layout, self.settings))
+
+    def with_layout(self, layout: Layout) -> "Agent":
+        if layout == self.model.layout:
+            return self
+        model = model_of(layout, self.settings, self.model.make_torso)
+        return dataclasses.replace(self, model=model)
 
     @property
     def network(self) -> Any:

@@ -1,4 +1,4 @@
-"""`train` and `resume`."""
+"""`train`, `fit` and `resume`."""
 
 import contextlib
 import dataclasses
@@ -10,9 +10,11 @@ from typing import Any
 from dqnx.agent import Agent
 from dqnx.envs.sources import is_public_id, open_source
 from dqnx.errors import InputError
-from dqnx.run import choices
+from dqnx.logs.dataset import as_log
+from dqnx.run import choices, fit_display, introduction
 from dqnx.run.display import Display
-from dqnx.run.introduction import conclude, introduce
+from dqnx.run.fit_display import FitDisplay
+from dqnx.run.fit_plan import FitPlan, plan_fit, plan_fit_with
 from dqnx.run.loop import Loop
 from dqnx.run.plan import Plan, plan_run, plan_with
 from dqnx.run.recorder import Recorder
@@ -21,8 +23,10 @@ from dqnx.settings import Settings, parse_settings, storable
 from dqnx.settings.declaration import MAX_STEPS
 from dqnx.settings.resolution import with_workers
 from dqnx.spaces import Layout, Part
+from dqnx.spaces.rows import LogForm
 from dqnx.storage.files import damaged
 from dqnx.storage.folder import RunFolder
+from dqnx.storage.logs import load_episodes, save_episodes
 from dqnx.usercode import OwnParts
 
 Callback = Callable[[Progress], Any]
@@ -36,6 +40,7 @@ def train(
     eval_env: Any = None,
     wrappers: Any = None,
     init: Agent | str | Path | None = None,
+    data: Any = None,
     callback: Callback | None = None,
     network: Any = None,
     target: Any = None,
@@ -50,10 +55,11 @@ def train(
     goes on while it improves. `out` is a new run folder; without it nothing is written. `init`
     gives the first weights and scaling. `callback` gets each log row as a `Progress`, and stops the
     run by returning True. `network`, `target` and `exploration` replace the built-in parts.
-    `ray` is the address of a cluster for the workers. `dqnx.Settings` lists the settings.
+    `data` is a log that lies in replay from the start. `ray` is the address of a cluster for the
+    workers. `dqnx.Settings` lists the settings.
     """
     folder = None if out is None else RunFolder(out)
-    code = {"eval_env": eval_env, "init": init, "wrappers": wrappers, "ray": ray}
+    code = {"eval_env": eval_env, "init": init, "wrappers": wrappers, "ray": ray, "data": data}
     code |= OwnParts(network, target, exploration)._asdict()
     return begin(env, preset, folder, code, settings, callback, progress)
 
@@ -69,11 +75,55 @@ def begin(
     reading: tuple[Part, ...] | None = None,
 ) -> Run:
     """`train`, which a study calls with the reading that it began with."""
-    init = code.get("init")
+
+    def make_plan(stack: contextlib.ExitStack) -> Plan:
+        return plan_run(stack, env, preset, code, settings, reading)
+
+    return _begin(make_plan, folder, code.get("init"), callback, progress)
+
+
+def fit(
+    data: Any,
+    *,
+    preset: str | None = None,
+    out: str | Path | None = None,
+    eval_env: Any = None,
+    wrappers: Any = None,
+    init: Agent | str | Path | None = None,
+    callback: Callback | None = None,
+    network: Any = None,
+    target: Any = None,
+    progress: bool = True,
+    **settings: Any,
+) -> Run:
+    """Learns from a log alone: a `Dataset`, or what `Dataset.read` takes, with its keywords.
+
+    A step is one update here. With no `steps` or `minutes`, held-out episodes say when to stop.
+    `eval_env`, with its `wrappers`, is played for the log's curves, and decides nothing. The other
+    arguments are those of `train`.
+    """
+    folder = None if out is None else RunFolder(out)
+    code = {"eval_env": eval_env, "init": init, "wrappers": wrappers}
+    code |= {"network": network, "target": target}
+    keywords = {name: settings.pop(name) for name in LogForm.keywords() if name in settings}
+
+    def make_plan(stack: contextlib.ExitStack) -> FitPlan:
+        return plan_fit(stack, as_log(data, **keywords), preset, code, settings)
+
+    return _begin(make_plan, folder, init, callback, progress)
+
+
+def _begin(
+    make_plan: Callable[[contextlib.ExitStack], Plan | FitPlan],
+    folder: RunFolder | None,
+    init: Any,
+    callback: Callback | None,
+    progress: bool,
+) -> Run:
     with contextlib.ExitStack() as stack:
         if folder:
             folder.check_unused(init)
-        plan = plan_run(stack, env, preset, code, settings, reading)
+        plan = make_plan(stack)
         if plan.settings.tensorboard and folder is None:
             raise InputError("tensorboard writes into the run folder. Give out= too.")
         if folder:
@@ -82,6 +132,8 @@ def begin(
             users_init = folder.init.exists()
             if plan.start and not users_init:
                 plan.start.save(folder.init)
+            if plan.logged:
+                save_episodes(folder.logged, plan.logged)
             folder.write_manifest(plan.manifest)
         try:
             return _carry_out(plan, folder, callback, progress)
@@ -119,7 +171,7 @@ def resume(
     with contextlib.ExitStack() as stack:
         stack.enter_context(home.locked())
         manifest = home.read_manifest()
-        if manifest.env is None:
+        if manifest.env is None and manifest.data is None:
             raise InputError(f"{home.path} holds a Learner. Open it with dqnx.Learner.load.")
         home.check_resumable()
         code = {"env": env, "eval_env": eval_env, "env_kwargs": env_kwargs}
@@ -131,19 +183,20 @@ def resume(
         s = _extended(home, manifest.settings, steps, episodes, minutes)
         extra = parse_settings({"env_kwargs": env_kwargs})["env_kwargs"]
         s = dataclasses.replace(s, env_kwargs=s.env_kwargs | extra)
-        source = stack.enter_context(
-            open_source(manifest.env if env is None else env, s.env_kwargs, wrappers)
-        )
-        source.cluster = ray
-        s = with_workers(s, source.workers_for_resume(s, workers))
-        if source.one_copy and s.num_envs > 1:
-            raise InputError(f"This run has {s.num_envs} envs. Give a function that makes one.")
-        eval_env = manifest.eval_env if eval_env is None else eval_env
+        code["eval_env"] = manifest.eval_env if eval_env is None else eval_env
         start, _ = choices.starting_agent(home.init if home.init.exists() else None, own)
-        layout = Layout.from_dict(manifest.layout)
-        source.check_fits(layout, s, "The run", "this env")
-        source.examine(layout, s.workers)
-        plan = plan_with(stack, s, layout, source, eval_env, own, start)
+        layout, data = Layout.from_dict(manifest.layout), manifest.data
+        plan: Plan | FitPlan
+        if data and manifest.env is None:
+            _refuse_for_fit(env=env, episodes=episodes, env_kwargs=extra, workers=workers, ray=ray)
+            plan = plan_fit_with(
+                stack, s, layout, load_episodes(home.logged), data, code, own, start
+            )
+        else:
+            code |= {"env": manifest.env if env is None else env, "workers": workers, "ray": ray}
+            plan = _plan_again(stack, s, layout, code, own, start)
+            plan = plan.with_log(load_episodes(home.logged), data) if data else plan
+        s = plan.settings
         if home.config_was_edited(manifest.settings):
             logging.getLogger("dqnx").warning(
                 "%s was edited, but a run keeps the settings that it began with.", home.config
@@ -151,6 +204,32 @@ def resume(
         if storable(s) != storable(manifest.settings) or not home.config.exists():
             home.write_manifest(dataclasses.replace(manifest, settings=s))
         return _carry_out(plan, home, callback, progress)
+
+
+def _plan_again(
+    stack: contextlib.ExitStack,
+    s: Settings,
+    layout: Layout,
+    code: dict[str, Any],
+    own: OwnParts,
+    start: Agent | None,
+) -> Plan:
+    source = stack.enter_context(open_source(code["env"], s.env_kwargs, code["wrappers"]))
+    source.cluster = code["ray"]
+    s = with_workers(s, source.workers_for_resume(s, code["workers"]))
+    if source.one_copy and s.num_envs > 1:
+        raise InputError(f"This run has {s.num_envs} envs. Give a function that makes one.")
+    source.check_fits(layout, s, "The run", "this env")
+    source.examine(layout, s.workers)
+    return plan_with(stack, s, layout, source, code["eval_env"], own, start)
+
+
+def _refuse_for_fit(**arguments: Any) -> None:
+    for name in (name for name, value in arguments.items() if value):
+        raise InputError(
+            f"This run learns from a log, so it takes no {name}. To go on in an env, begin a new "
+            "one: train(env, init=..., data=...)."
+        )
 
 
 def _extended(
@@ -176,13 +255,16 @@ def _extended(
     return dataclasses.replace(s, **budget, auto_stop=False, target_return=target)
 
 
-def _carry_out(plan: Plan, folder: RunFolder | None, callback: Callback | None, shown: bool) -> Run:
-    display = Display(plan.settings, shown)
+def _carry_out(
+    plan: Plan | FitPlan, folder: RunFolder | None, callback: Callback | None, shown: bool
+) -> Run:
+    words: Any = fit_display if isinstance(plan, FitPlan) else introduction
+    display = (FitDisplay if isinstance(plan, FitPlan) else Display)(plan.settings, shown)
     loop = Loop(plan, Recorder(folder), display, callback)
-    for line in introduce(plan, folder.path if folder else None):
+    for line in words.introduce(plan, folder.path if folder else None):
         display.say(line)
     run = loop.run()
-    if ending := conclude(run):
+    if ending := words.conclude(run):
         display.say(ending)
     for finding in run.diagnose():
         display.say(f"Diagnosis: {finding}")

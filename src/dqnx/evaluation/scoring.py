@@ -49,6 +49,7 @@ def evaluate(
     agent = as_agent(agent)
     cap = parse_value("eval_max_steps", max_steps or agent.settings.eval_max_steps)
     with source_for(agent, env, env_kwargs, wrappers) as source:
+        agent = agent.meeting(source)
         source.examine(agent.model.layout)
         size = min(episodes, source.evaluation_width)
         with contextlib.closing(source.pool(agent.model.layout, agent.settings, size)) as pool:

@@ -47,6 +47,7 @@ def play(
     imageio = import_extra("imageio.v2", "video", "An .mp4") if mp4 else None
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     with source_for(agent, env, env_kwargs, wrappers) as source:
+        agent = agent.meeting(source)
         game = source.single(agent.settings, "rgb_array")
     returns: list[float] = []
     with contextlib.closing(GymPool([game], agent.model.layout, owned=not source.one_copy)) as pool:

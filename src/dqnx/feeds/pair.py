@@ -22,6 +22,7 @@ class ActorLearner:
     actor: Actor
     learner: QLearner
     clip_rewards: bool
+    given_steps: int = 0  # those of a log, which lie in replay and earn no updates
 
     def first(
         self, seed: UInt32[Array, ""], policy: Policy | None
@@ -45,7 +46,8 @@ class ActorLearner:
         knowledge = self.actor.explorer.observe(published.knowledge, steps)
         policy, state = self.learner.store(published.policy, state, steps)
         if updates is None:
-            owed = self.learner.pace.updates_by(state.replay.step_count) - state.updates
+            collected = state.replay.step_count - self.given_steps
+            owed = self.learner.pace.updates_by(collected) - state.updates
             policy, state = self.learner.update(policy, state, owed)
         elif updates:
             policy, state = self.learner.update(policy, state, updates)

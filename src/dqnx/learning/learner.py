@@ -96,7 +96,7 @@ class QLearner:
     ) -> tuple[Policy, LearnerState]:
         scaling, tracked = self.statistics.follow(policy.scaling, state.tracked, steps)
         replay = self.ring.store(state.replay, steps)
-        sampler = self.sampler.admit(state.sampler, replay, state.replay.oldest)
+        sampler = self.sampler.admit(state.sampler, replay, state.replay.oldest, steps.flags.size)
         terms = tuple(
             term.observe(own, self.model, scaling, steps)
             for term, own in zip(self.terms, state.terms, strict=True)

@@ -15,6 +15,7 @@ from dqnx.settings.architecture import Architecture
 
 Outputs = Float[Array, "*batch outputs"]
 PerStep = Float[Array, " batch"]
+SUPPORT_UNITS = 20  # so that the unit is 1 for the papers' support of ±10
 
 
 class Head(abc.ABC):
@@ -40,6 +41,10 @@ class Head(abc.ABC):
     def mean(self, outputs: Outputs, scaling: Scaling) -> Array:
         returns, probabilities = self.distribution(outputs, scaling)
         return (returns * probabilities).sum(-1)
+
+    def in_units(self, outputs: Outputs) -> Array:
+        """The mean in value units, but for an amount that all actions share."""
+        return outputs.mean(-1)
 
     def target(
         self,
@@ -162,9 +167,12 @@ class Categorical(Head):
         clipped = (mass * (jnp.abs(place - inside) > 1e-3)).sum(-1).mean()
         return labels.at[rows, below + 1].add(upper), clipped
 
+    def in_units(self, outputs: Outputs) -> Array:
+        return jax.nn.softmax(outputs) @ jnp.linspace(0, SUPPORT_UNITS, self.outputs)
+
     def unit(self, scaling: Scaling) -> Array:
         atoms = self.atoms(scaling)
-        return (atoms[-1] - atoms[0]) / 20  # 1 for the papers' support of ±10
+        return (atoms[-1] - atoms[0]) / SUPPORT_UNITS
 
     def loss(
         self, outputs: Outputs, labels: Outputs, fractions: Array | None

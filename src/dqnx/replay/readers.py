@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, Shaped
 
-from dqnx.replay.flags import ABSENT, ENDED, EXPLORED, FIRST, HANDED_OVER, TERMINAL
+from dqnx.replay.flags import ABSENT, ENDED, EXPLORED, FIRST, HANDED_OVER, TERMINAL, merit_of
 from dqnx.replay.ring import Replay, Ring
 from dqnx.settings.schedule import Ramp
 
@@ -24,6 +24,7 @@ class Batch(NamedTuple):
     # return of the step after it.
     first: Bool[Array, "sequence time"] | None = None
     trace: Float[Array, "sequence time"] | None = None
+    merit: Float[Array, " batch"] | None = None  # of a logged step
 
 
 class Reader(Protocol):
@@ -73,6 +74,7 @@ class NStep:
             discount=jnp.where(ring.events_of(last).flags & TERMINAL, 0, discount),
             next_stack=ring.stack_after(replay, last),
             present=opening.flags & ABSENT == 0 if self.has_absences else None,
+            merit=merit_of(opening.flags),
         )
 
 
@@ -110,4 +112,5 @@ class Sequences:
             present=flags.ravel() & ABSENT == 0,
             first=flags & FIRST > 0,
             trace=self.trace_decay * goes_on,
+            merit=merit_of(event.flags),
         )

@@ -1,10 +1,11 @@
-"""Which stored steps to learn from, and with what weight. Both draw with replacement."""
+"""Which stored steps to learn from, and with what weight. All draw with replacement."""
 
 import dataclasses
 from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int
 
 from dqnx.replay import sum_tree
@@ -19,8 +20,8 @@ class Sampler(Protocol):
     def empty(self) -> Any:
         """Its state."""
 
-    def admit(self, state: Any, replay: Replay, was_oldest: Array) -> Any:
-        """Follows a call of `Ring.store`."""
+    def admit(self, state: Any, replay: Replay, was_oldest: Array, arrived: int) -> Any:
+        """Follows a call of `Ring.store` with that many steps."""
 
     def draw(
         self, state: Any, replay: Replay, key: Array, shape: tuple[int, int], step: Any
@@ -35,7 +36,7 @@ class Uniform:
     def empty(self) -> None:
         return None
 
-    def admit(self, state: None, replay: Replay, was_oldest: Array) -> None:
+    def admit(self, state: None, replay: Replay, was_oldest: Array, arrived: int) -> None:
         return None
 
     def draw(
@@ -46,6 +47,32 @@ class Uniform:
 
     def revise(self, state: None, steps: Array, errors: Array) -> None:
         return None
+
+
+@dataclasses.dataclass(frozen=True)
+class Listed:
+    """Draws from a fixed list, in which a step comes as often as it should be drawn."""
+
+    length: int
+
+    def empty(self) -> Int[Array, " length"]:
+        return jnp.zeros(self.length, jnp.int32)
+
+    def listing(self, weights: np.ndarray) -> Int[Array, " length"]:
+        ends = np.cumsum(weights, dtype=float)
+        marks = (np.arange(self.length) + 0.5) * (ends[-1] / self.length)
+        return jnp.asarray(np.searchsorted(ends, marks).astype(np.int32))
+
+    def admit(self, state: Array, replay: Replay, was_oldest: Array, arrived: int) -> Array:
+        return state
+
+    def draw(
+        self, state: Array, replay: Replay, key: Array, shape: tuple[int, int], step: Any
+    ) -> Drawn:
+        return state[jax.random.bits(key, shape) % self.length], None
+
+    def revise(self, state: Array, steps: Array, errors: Array) -> Array:
+        return state
 
 
 class Priorities(NamedTuple):
@@ -65,9 +92,11 @@ class Prioritized:
     def empty(self) -> Priorities:
         return Priorities(sum_tree.empty(self.ring.size), jnp.ones(()))
 
-    def admit(self, state: Priorities, replay: Replay, was_oldest: Array) -> Priorities:
+    def admit(
+        self, state: Priorities, replay: Replay, was_oldest: Array, arrived: int
+    ) -> Priorities:
         """Gives the steps just stored the highest priority so far, and those pushed out none."""
-        ring, arrived = self.ring, self.ring.chunk * self.ring.num_envs
+        ring = self.ring
         steps = replay.step_count - 1 - jnp.arange(arrived)
         values = jnp.full(arrived, state.highest)
         if ring.drops_early:

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from dqnx.colors import COLORS
-from dqnx.storage.metrics import EVAL_INFO, INFO, Columns
+from dqnx.storage.metrics import EVAL_INFO, HELD_OUT, INFO, Columns
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +30,11 @@ PANELS = (
     ),
     Panel("Loss", "step", (("loss", "loss"),), log_scale=True),
     Panel("ε", "step", (("epsilon", "ε"),)),
+)
+_HELD_OUT_PANELS = (
+    Panel("Q of held-out states", "step", ((HELD_OUT + "value", "Q"),)),
+    Panel("TD error of held-out steps", "step", ((HELD_OUT + "error", "error"),)),
+    Panel("Share of held-out actions taken", "step", ((HELD_OUT + "agreement", "share"),)),
 )
 
 
@@ -69,7 +74,13 @@ def panels_of(logs: list[Columns]) -> list[Panel]:
         Panel(name, "step", ((EVAL_INFO + name, "greedy"), (INFO + name, "exploring")))
         for name in infos
     )
-    return [*PANELS, *further]
+    if not all(HELD_OUT + "value" in log for log in logs):
+        return [*PANELS, *further]
+    # A run on a log explores nothing, and plays only if it is given an env to be watched in.
+    played = (
+        p for p in PANELS[:-1] if any(len(points(log, p.x, p.lines[0][0])[0]) for log in logs)
+    )
+    return [*_HELD_OUT_PANELS, *played, *further]
 
 
 def plot_run(log: Columns) -> Plot:

@@ -48,7 +48,7 @@ def report(*folders: Any, out: str | Path = "report.html") -> Path:
         folder = RunFolder(home)
         try:
             run = LoggedRun(home, folder.read_manifest(), folder.read_log()[0])
-            by_env[run.manifest.env or "Learner"].append(run)
+            by_env[run.manifest.env or run.manifest.data or "Learner"].append(run)
         except InputError as error:  # Other programs write files named run.json too.
             problems.append(error)
     if not by_env:

@@ -11,6 +11,7 @@ from dqnx.errors import InputError
 from dqnx.feeds.pair import ActorLearner
 from dqnx.learning import augment, bellman, targets
 from dqnx.learning.averaging import Averaging
+from dqnx.learning.conservative import Conservative
 from dqnx.learning.learner import QLearner
 from dqnx.learning.novelty import Novelty
 from dqnx.learning.optimizers import Optimizer
@@ -122,12 +123,13 @@ def _learner(model: Model, s: Settings, rule: bellman.TargetRule, goals: Goals |
     if s.prioritized:
         beta = Ramp(s.priority_beta, 1.0, s.priority_beta_steps)
         sampler = samplers.Prioritized(ring, s.priority_alpha, beta)
+    conservative = [Conservative(s.conservatism, s.conservatism_tau)] if s.conservatism else []
     return QLearner(
         model=model,
         ring=ring,
         sampler=sampler,
         reader=reader,
-        terms=(TemporalDifference(rule), *[Novelty()] * s.novelty),
+        terms=(TemporalDifference(rule), *[Novelty()] * s.novelty, *conservative),
         target_network=target_network_of(s),
         augmentation=augmentation_of(s),
         optimizer=optimizer_of(s),

@@ -5,6 +5,7 @@ from typing import Any
 
 from dqnx.agent import Agent, as_agent
 from dqnx.errors import InputError
+from dqnx.logs.episodes import Episodes
 from dqnx.settings import Settings, check_preset, resolve
 from dqnx.settings.architecture import FIXED_BY_AGENT
 from dqnx.spaces import Part
@@ -59,6 +60,18 @@ def choose_settings(
         fits = max(DEFAULT_REPLAY_BYTES // layout.nbytes, s.train_freq, s.num_envs)
         s = dataclasses.replace(s, buffer_size=min(s.buffer_size, fits))
     return s
+
+
+def with_room_for(logged: Episodes, s: Settings, given: bool, beside: int) -> Settings:
+    """A replay that holds a log, and `beside` more steps."""
+    # Each episode has one more frame than steps, and storing repeats a few steps to fill a piece.
+    needed = len(logged) + len(logged.starts) + (len(logged) // 64 + 2) * s.num_envs + s.train_freq
+    if given and s.buffer_size < needed:
+        raise InputError(f"This log needs a buffer_size of {needed:,}. Raise it, or leave it out.")
+    # Logs of much the same size then share their compiled code.
+    coarse = 1 << max(needed.bit_length() - 3, 0)
+    size = -(-needed // coarse) * coarse + beside
+    return s if given else dataclasses.replace(s, buffer_size=size)
 
 
 def starting_agent(init: Any, own: OwnParts) -> tuple[Agent | None, OwnParts]:

@@ -13,20 +13,20 @@ import numpy as np
 from dqnx.agent import Agent
 from dqnx.errors import InputError, Interrupted, RunError
 from dqnx.evaluation.episodes import Abandoned
-from dqnx.evaluation.judge import Judge
-from dqnx.reports.diagnosis import Log
-from dqnx.run import build, plateau, tally
+from dqnx.run import build, tally
 from dqnx.run.cadence import Marks
 from dqnx.run.display import Display
-from dqnx.run.plan import Plan, open_evaluator, open_feed
 from dqnx.run.recorder import Recorder
 from dqnx.run.result import Progress, Reason, Run
+from dqnx.run.seams import Planned
 from dqnx.signals import StopRequest
 from dqnx.storage import metrics
 
 
 class Loop:
-    def __init__(self, plan: Plan, recorder: Recorder, display: Display, callback: Callable | None):
+    def __init__(
+        self, plan: Planned, recorder: Recorder, display: Display, callback: Callable | None
+    ):
         s = plan.settings
         self.plan, self.cadence, self.marks = plan, build.cadence_of(s), Marks()
         self.recorder, self.display, self.callback = recorder, display, callback
@@ -34,12 +34,10 @@ class Loop:
         self._waiting = False
         self._open_episodes = np.zeros((2, s.num_envs))
         with contextlib.ExitStack() as stack:
-            self.feed = stack.enter_context(contextlib.closing(open_feed(plan)))
+            self.feed = stack.enter_context(contextlib.closing(plan.open_feed()))
             self.state = self.feed.state
             if s.eval_every:  # Now, so that an env that cannot be made costs no work.
-                evaluator = open_evaluator(plan, self.stop)
-                stack.callback(evaluator.pool.close)
-                self.judge = Judge(evaluator, s.seed, s.eval_episodes)
+                self.scorer, self.ranker = plan.open_judge(stack, self.stop)
             stack.callback(recorder.close)
             self._opened = stack.pop_all()
         self._began = time.monotonic()
@@ -108,8 +106,7 @@ class Loop:
             return False
         if s.target_return is not None and steps < s.steps:  # The user expects more.
             return False
-        log = Log(metrics.to_columns(self.recorder.rows), s)
-        return plateau.has_levelled_off(log, steps, s.steps)
+        return self.plan.has_levelled_off(metrics.to_columns(self.recorder.rows), steps, s.steps)
 
     def _calls_off(self, row: metrics.Row) -> bool:
         """Only True stops a run: a callback may return something by accident."""
@@ -159,11 +156,14 @@ class Loop:
             self.feed.abandon_episodes()
         agent, leader, target = self._agent(), self.recorder.leader, self.cadence.target_return
         with self._waiting_on_env():
-            row, played = self.judge.score(agent, with_baseline=not self.marks.evaluated)
+            row, played = self.scorer.score(agent, with_baseline=not self.marks.evaluated)
+            if self.ranker is None:
+                self.marks.evaluated = agent.step
+                return row
             agent = dataclasses.replace(agent, score=row["eval_return"])
             solved = False
             if target is not None and row["eval_return"] >= target:
-                solved = self.judge.confirms(agent, target, _risk([*self.recorder.rows, tallied]))
+                solved = self.ranker.confirms(agent, target, _risk([*self.recorder.rows, tallied]))
         # Of equal scores, the later agent has learned more.
         if solved or not leader or (agent.score, agent.step) >= (leader.score, leader.step):
             self.recorder.keep_leader(agent)
@@ -174,9 +174,9 @@ class Loop:
     def _playoff(self, last: Agent, leader: Agent) -> Agent:
         """Comes after the checkpoint and changes nothing in it, so resuming is not affected."""
         winner, rows, score = leader, self.recorder.rows, None
-        if leader.step != last.step:
+        if leader.step != last.step and self.ranker:
             with self._waiting_on_env():
-                score = self.judge.playoff(last, leader, _risk(rows))
+                score = self.ranker.playoff(last, leader, _risk(rows))
         if score is not None:
             if rows and self.marks.evaluated == rows[-1]["step"] == last.step:
                 score = rows[-1]["eval_return"]
@@ -189,20 +189,7 @@ class Loop:
         return winner
 
     def _agent(self) -> Agent:
-        plan, state = self.plan, self.state
-        needs = tuple(
-            name for name in ("env", "env_kwargs", "wrappers") if name in plan.manifest.needs
-        )
-        model, policy = plan.pair.actor.model, state.host_policy()
-        return Agent(
-            model,
-            policy,
-            plan.settings,
-            plan.source.name,
-            needs,
-            state.steps,
-            wrappers=plan.source.wrappers,
-        )
+        return self.plan.agent(self.state.host_policy(), self.state.steps)
 
     def _agent_at(self, step: int) -> Agent:
         if step != self.state.steps:

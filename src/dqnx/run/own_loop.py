@@ -173,8 +173,9 @@ class Learner:
         """A learner that goes on exactly as the saved one would have."""
         home = RunFolder(Path(folder).expanduser().resolve())
         manifest, own = home.read_manifest(), OwnParts(network, target, exploration)
-        if manifest.env is not None:
-            raise InputError(f"{folder} holds a run of train. Go on with dqnx.resume.")
+        if manifest.env is not None or manifest.data:
+            kind = "train" if manifest.env else "fit"
+            raise InputError(f"{folder} holds a run of {kind}. Go on with dqnx.resume.")
         choices.check_needs(manifest, own._asdict())
         home.check_resumable()
         learner = cls.__new__(cls)

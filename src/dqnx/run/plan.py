@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 from typing import Any
 
 from dqnx.agent import Agent
@@ -10,14 +11,21 @@ from dqnx.envs.compiled import CompiledSource, Framed
 from dqnx.envs.sources import open_source
 from dqnx.errors import InputError
 from dqnx.evaluation.episodes import Evaluator
+from dqnx.evaluation.judge import Judge
 from dqnx.feeds.base import Feed
 from dqnx.feeds.compiled import CompiledFeed
+from dqnx.feeds.dataset import fill_replay, stored_steps
 from dqnx.feeds.pair import ActorLearner
 from dqnx.feeds.python import PythonFeed
 from dqnx.feeds.state import RunState
 from dqnx.feeds.stepper import Stepper
 from dqnx.learning.pace import MAX_UPDATES
-from dqnx.run import build, choices
+from dqnx.logs.dataset import as_log
+from dqnx.logs.episodes import Episodes
+from dqnx.logs.frames import framed
+from dqnx.model.model import Policy
+from dqnx.reports.diagnosis import Log
+from dqnx.run import build, choices, plateau
 from dqnx.run.recorder import board_writer
 from dqnx.settings import Settings, check_preset, parse_settings
 from dqnx.settings.env_kwargs import objects_in
@@ -25,6 +33,7 @@ from dqnx.settings.resolution import side_effects
 from dqnx.signals import StopRequest
 from dqnx.spaces import Layout, Part
 from dqnx.storage.folder import Manifest
+from dqnx.storage.metrics import Columns
 from dqnx.usercode import OwnParts, describe
 
 
@@ -40,6 +49,8 @@ class Plan:
     # For a new run: its preset, and a sentence for each setting that a given one has changed.
     preset: str | None = None
     side_effects: tuple[str, ...] = ()
+    logged: Episodes | None = None  # steps that lie in replay from the start
+    data: str | None = None  # their name
 
     @property
     def shares_env(self) -> bool:
@@ -52,16 +63,43 @@ class Plan:
     def manifest(self) -> Manifest:
         s, needs = self.settings, self.own.names()
         apart = self.eval_source is not self.source
-        if not self.source.public:
-            needs["env"] = self.source.name
-        if apart and not self.eval_source.public:
-            needs["eval_env"] = self.eval_source.name
-        if self.source.wrappers:
-            needs["wrappers"] = f"[{', '.join(map(describe, self.source.wrappers))}]"
+        needs |= needs_of(self.source, "env")
+        needs |= needs_of(self.eval_source, "eval_env") if apart else {}
         if objects := objects_in(s.env_kwargs):
             needs["env_kwargs"] = f"{{{', '.join(objects)}}}"
         eval_env = self.eval_source.name if apart else None
-        return Manifest(s, self.source.name, eval_env, dataclasses.asdict(self.layout), needs)
+        layout = dataclasses.asdict(self.layout)
+        return Manifest(s, self.source.name, eval_env, layout, needs, self.data)
+
+    def open_feed(self) -> Feed:
+        s, source = self.settings, self.source
+        state = RunState(self.pair, s.seed, self.start.policy if self.start else None)
+        if self.logged:
+            fill_replay(state, self.logged)
+        if isinstance(source, CompiledSource):
+            return CompiledFeed(state, Framed(source.env, self.layout))
+        pool = source.pool(self.layout, s, s.num_envs)
+        return PythonFeed(Stepper(state, s.overlap), pool, source.replayable)
+
+    def open_judge(self, stack: contextlib.ExitStack, stop: StopRequest) -> tuple[Judge, Judge]:
+        judge = open_env_judge(self.eval_source, self.layout, self.settings, stack, stop)
+        return judge, judge
+
+    def has_levelled_off(self, log: Columns, steps: int, usual_steps: int) -> bool:
+        return plateau.has_levelled_off(Log(log, self.settings), steps, usual_steps)
+
+    def agent(self, policy: Policy, step: int) -> Agent:
+        model, source = self.pair.actor.model, self.source
+        needs = (name for name in ("env", "env_kwargs", "wrappers") if name in self.manifest.needs)
+        return Agent(
+            model, policy, self.settings, source.name, tuple(needs), step, wrappers=source.wrappers
+        )
+
+    def with_log(self, logged: Episodes, name: str) -> "Plan":
+        learner = self.pair.learner
+        given = math.prod(stored_steps(len(logged), learner.ring.num_envs, learner.model))
+        pair = dataclasses.replace(self.pair, given_steps=given)
+        return dataclasses.replace(self, pair=pair, logged=logged, data=name)
 
 
 def plan_run(
@@ -87,8 +125,20 @@ def plan_run(
             f"No update would happen in {s.steps:,} steps, with learning_starts "
             f"{s.learning_starts:,} and train_freq {s.train_freq:,}. Raise steps, or lower those."
         )
-    plan = plan_with(stack, s, source.layout(s, reading), source, code.get("eval_env"), own, start)
-    effects = side_effects(source.task(reading), preset, given, s)
+    effects, layout = (
+        side_effects(source.task(reading), preset, given, s),
+        source.layout(s, reading),
+    )
+    known = start.model.layout if start and start.model.layout.log else layout
+    if known.log:
+        layout = source.layout_for(known, s)
+        effects += _unknown_actions(layout, source.layout(s, reading))
+    log = None if code.get("data") is None else as_log(code["data"], known.log)
+    if log:
+        logged = framed(log, dataclasses.replace(layout, actions=known.actions))
+        s = choices.with_room_for(logged, s, "buffer_size" in given, beside=s.buffer_size)
+    plan = plan_with(stack, s, layout, source, code.get("eval_env"), own, start)
+    plan = plan.with_log(logged, log.name) if log else plan
     return dataclasses.replace(plan, preset=preset, side_effects=effects)
 
 
@@ -120,16 +170,27 @@ def plan_with(
     return Plan(s, layout, source, eval_source, pair, own, start)
 
 
-def open_feed(plan: Plan) -> Feed:
-    s, source = plan.settings, plan.source
-    state = RunState(plan.pair, s.seed, plan.start.policy if plan.start else None)
-    if isinstance(source, CompiledSource):
-        return CompiledFeed(state, Framed(source.env, plan.layout))
-    pool = source.pool(plan.layout, s, s.num_envs)
-    return PythonFeed(Stepper(state, s.overlap), pool, source.replayable)
+def open_env_judge(
+    source: Source, layout: Layout, s: Settings, stack: contextlib.ExitStack, stop: StopRequest
+) -> Judge:
+    pool = source.pool(layout, s, min(s.eval_episodes, source.evaluation_width))
+    stack.callback(pool.close)
+    return Judge(Evaluator(pool, source, s.eval_max_steps, stop), s.seed, s.eval_episodes)
 
 
-def open_evaluator(plan: Plan, stop: StopRequest) -> Evaluator:
-    s, source = plan.settings, plan.eval_source
-    pool = source.pool(plan.layout, s, min(s.eval_episodes, source.evaluation_width))
-    return Evaluator(pool, source, s.eval_max_steps, stop)
+def needs_of(source: Source, argument: str) -> dict[str, str]:
+    """What the user must give again to make that env."""
+    needs = {} if source.public else {argument: source.name}
+    if source.wrappers:
+        needs["wrappers"] = f"[{', '.join(map(describe, source.wrappers))}]"
+    return needs
+
+
+def _unknown_actions(layout: Layout, of_env: Layout) -> tuple[str, ...]:
+    known, there = (sum(each.actions.sizes) for each in (layout, of_env))
+    if known >= there:
+        return ()
+    return (
+        f"The init agent's log had only {known} of the env's {there} actions, and it keeps to "
+        "those. To try all, fit it with choices= or action_space=.",
+    )

@@ -199,6 +199,13 @@ class Settings:
     munchausen: bool = _variant(False, "Add the scaled log-policy to the reward.")
     munchausen_alpha: float = _variant(0.9, "Weight of that log-policy.", 0, 1)
     munchausen_tau: float = _variant(0.03, "Its temperature, in value units.", positive=True)
+    conservatism: float = _variant(
+        0.0, "Weight of CQL's term, which lowers the Q of actions that replay lacks.", at_0="off"
+    )
+    conservatism_tau: float = _variant(0.3, "Its temperature, in value units.", positive=True)
+    favour_good: float = _variant(
+        0.0, "How sharply fit prefers a log's better episodes and their states.", 0, 100, at_0="off"
+    )
     head: Literal["scalar", "categorical", "quantile", "implicit"] = _variant(
         "scalar", "What is learned: the mean, C51, QR-DQN or IQN."
     )

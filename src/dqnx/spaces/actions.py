@@ -112,11 +112,15 @@ class Actions:
         return np.indices(self.sizes).reshape(len(self.sizes), -1).T
 
     @functools.cached_property
-    def all_values(self) -> np.ndarray:
-        """Those of each dimension, end to end."""
+    def each_values(self) -> list[tuple[Any, ...]]:
         listed = self.values or [()] * len(self.sizes)
         dimensions = zip(listed, self.starts, self.sizes, strict=True)
-        return np.concatenate([own or np.arange(at, at + size) for own, at, size in dimensions])
+        return [own or tuple(range(at, at + size)) for own, at, size in dimensions]
+
+    @functools.cached_property
+    def all_values(self) -> np.ndarray:
+        """Those of each dimension, end to end."""
+        return np.concatenate(self.each_values)
 
     @functools.cached_property
     def value_starts(self) -> np.ndarray:
@@ -134,6 +138,8 @@ class Actions:
         """What the env takes."""
         if self._is_discrete:
             return index + self.starts[0]
+        if not self.shape:
+            return self.values[0][index]
         if self.form:
             return self.actions(np.asarray(index))
         if self.in_rows:

@@ -7,6 +7,7 @@ from dqnx.errors import InputError
 from dqnx.settings import Settings, Task
 from dqnx.spaces.action_spaces import actions_of, is_continuous
 from dqnx.spaces.layout import Layout
+from dqnx.spaces.meeting import met
 from dqnx.spaces.parts import MAX_GRID_SIDE, Part, kind_of, name_of
 from dqnx.spaces.reading import ReadAs, leaves_of, parts_of, still_reads
 
@@ -41,8 +42,20 @@ class Interface:
         masked = self.masked or any(part.is_mask for part in parts)
         return Layout(parts, actions_of(self.action_space, s), masked, s.max_image_size)
 
+    def layout_for(self, layout: Layout, s: Settings) -> Layout:
+        """An agent's layout in this env. Only one that was made from a log changes."""
+        if not layout.log:
+            return layout
+        return met(layout, self.space_seen(s), actions_of(self.action_space, s), self.masked)
+
     def check_fits(self, layout: Layout, s: Settings, who: str, where: str) -> None:
         """Refuses a layout that was made for other spaces."""
+        if layout.log:
+            try:
+                self.layout_for(layout, s)
+            except InputError as error:
+                raise InputError(f"{who} does not fit {where}: {error}") from error
+            return
         leaves, actions = dict(leaves_of(self.space_seen(s))), actions_of(self.action_space, s)
         same_leaves = list(leaves) == [part.path for part in layout.parts]
         if (

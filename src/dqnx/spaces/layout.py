@@ -16,6 +16,7 @@ from dqnx.errors import BadValue, InputError
 from dqnx.spaces import checks
 from dqnx.spaces.actions import Actions
 from dqnx.spaces.parts import Part
+from dqnx.spaces.rows import LogForm
 
 
 class Field(NamedTuple):
@@ -42,6 +43,7 @@ class Layout:
     actions: Actions
     masked: bool = False
     max_image_size: int = 0
+    log: LogForm | None = None  # if it was made from one
 
     def __post_init__(self) -> None:
         for part in self._mask_parts:
@@ -62,7 +64,8 @@ class Layout:
 
         parts = tuple(Part(**tuples(part)) for part in stored["parts"])
         actions = Actions(**tuples(stored["actions"]))
-        return cls(parts, actions, stored["masked"], stored["max_image_size"])
+        log = LogForm(**tuples(stored["log"])) if stored.get("log") else None
+        return cls(parts, actions, stored["masked"], stored["max_image_size"], log)
 
     @functools.cached_property
     def fields(self) -> tuple[Field, ...]:
@@ -198,7 +201,8 @@ class Layout:
         return range(part.starts[0], part.starts[0] + part.sizes[0]) if bare else range(0)
 
     def _is_bare(self, role: str) -> bool:
-        return self.parts[0].role == role and not self.parts[0].path and not self.masked
+        coded = any(part.categories for part in self.parts)
+        return self.parts[0].role == role and not (self.parts[0].path or self.masked or coded)
 
     def _arrays(self, observation: Any, mask: Any, lead: tuple[int, ...], xp: Any) -> list[Any]:
         arrays = []

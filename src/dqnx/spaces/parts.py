@@ -8,6 +8,7 @@ import numpy as np
 
 from dqnx.errors import BadValue
 from dqnx.settings.presets import Kind
+from dqnx.spaces import rows
 
 Path = tuple[str | int, ...]
 # A board is symbols on a grid. Like an image it is convolved, but as a plane for each code.
@@ -37,6 +38,11 @@ class Part:
     is_mask: bool = False
     # Symbols: whether an entry with very many values is read as a few remainders.
     by_remainders: bool = False
+    # A column of a log: where it begins among the `width` values of a row.
+    place: int = 0
+    width: int = 0
+    # Symbols of a log: the word or the number that each one stands for.
+    categories: tuple[Any, ...] = ()
 
     @property
     def name(self) -> str:
@@ -69,6 +75,14 @@ class Part:
         return np.dtype(np.uint8 if self.spatial and as_bytes else np.float32)
 
     def find_in(self, observation: Any) -> Any:
+        leaf = self._leaf_of(observation)
+        if self.categories:
+            return rows.codes_of(leaf, self.categories, self.name)
+        return rows.numbers_of(leaf, self.name) if self.width else leaf
+
+    def _leaf_of(self, observation: Any) -> Any:
+        if self.width:
+            return rows.pick(observation, str(self.path[0]), self.shape, self.place, self.width)
         try:
             for key in self.path:
                 observation = observation[key]
@@ -81,6 +95,8 @@ class Part:
         plural = "s" * (self.size > 1)
         if self.is_mask:
             return "the action mask"
+        if self.categories:
+            return f"a category: {rows.listed(self.categories, most=6)}"
         if self.role == "image":
             return f"an image of {size}"
         if self.role == "board":

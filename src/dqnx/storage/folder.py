@@ -24,11 +24,12 @@ class Manifest:
     """What a run was started with."""
 
     settings: Settings
-    env: str | None  # None for a Learner
+    env: str | None  # None for a Learner, and for a run on a log alone
     eval_env: str | None
     layout: dict[str, Any]
     # The arguments of `train` that were the user's code or objects, with a name for each.
     needs: dict[str, str]
+    data: str | None = None  # the name of the log that it was given
 
 
 class RunFolder:
@@ -47,6 +48,7 @@ class RunFolder:
         self.checkpoint = Checkpoint(self.path / "state")
         # The agent with the top score, while `best` holds one that beat it in a playoff.
         self.leader = self.checkpoint.folder / "leader.safetensors"
+        self.logged = self.checkpoint.folder / "log.safetensors"
 
     @staticmethod
     def unused_path(env: str, parent: str | Path = "runs") -> Path:

@@ -41,11 +41,13 @@ Row = dict[str, float]
 Columns = dict[str, np.ndarray]
 # The prefixes of further columns: the mean of each number in the episodes' last `info`.
 INFO, EVAL_INFO = "info_", "eval_info_"
+HELD_OUT = "held_out_"  # and of what a run on a log measures in place of playing
 MOST_COLUMNS = 100
 
 
 def names_in(rows: Iterable[Iterable[str]]) -> list[str]:
-    further = (name for row in rows for name in row if name.startswith((INFO, EVAL_INFO)))
+    prefixes = INFO, EVAL_INFO, HELD_OUT
+    further = (name for row in rows for name in row if name.startswith(prefixes))
     return list(dict.fromkeys([*COLUMNS, *further]))[:MOST_COLUMNS]
 
 

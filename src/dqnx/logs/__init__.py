@@ -1,0 +1,1 @@
+"""Logged steps: reading them, turning them into frames, and writing them."""
