@@ -19,6 +19,22 @@ def follow(parent_id: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
+def cores() -> int:
+    """Those that this process may use, also inside a container."""
+    import loky
+
+    return loky.cpu_count()
+
+
+def family_bytes() -> int:
+    """The memory of this process, and of all that it started."""
+    process, total = psutil.Process(), 0
+    for member in [process, *process.children(recursive=True)]:
+        with contextlib.suppress(psutil.Error):
+            total += member.memory_info().rss
+    return total
+
+
 def kill_family(process_id: int) -> None:
     """An env's simulator is often a process of its own."""
     with contextlib.suppress(psutil.NoSuchProcess):

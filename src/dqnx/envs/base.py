@@ -3,7 +3,7 @@
 import abc
 import contextlib
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gymnasium
@@ -20,6 +20,10 @@ from dqnx.spaces.interface import Interface
 Outcome = tuple[bytes, float, int]
 # The outcome for an env that was given no action.
 IDLE: Outcome = (b"", 0.0, 0)
+# A step of this long outlasts several updates, and many round trips to a worker.
+SLOW_SECONDS = 0.002
+# A reset of this many steps, and of this long, is worth a spare copy of the env.
+SLOW_RESET_STEPS, SLOW_RESET_SECONDS = 4, 0.02
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +34,24 @@ class Habits:
     follows_seed: bool = True
     own_order: bool = False  # each new copy goes through the same episodes, whatever the seeds
     may_repeat: bool = False  # no seed has made a difference
+    twins_agree: bool = True  # a second copy plays as the first did
+
+
+@dataclasses.dataclass(frozen=True)
+class Cost:
+    """What those steps took, in seconds."""
+
+    step: float = 0.0
+    reset: float = 0.0
+    waits: bool = False  # for something else, and so needs no core of its own
+
+    @property
+    def slow(self) -> bool:
+        return self.step >= SLOW_SECONDS
+
+    @property
+    def slow_reset(self) -> bool:
+        return self.reset >= max(SLOW_RESET_STEPS * self.step, SLOW_RESET_SECONDS)
 
 
 class Pool(abc.ABC):
@@ -43,6 +65,13 @@ class Pool(abc.ABC):
     @abc.abstractmethod
     def step(self, actions: Sequence[Any]) -> list[Outcome]:
         """Takes an action index for each env, or None for one that is not playing."""
+
+    def reset_all(self, seeds: Mapping[int, int]) -> dict[int, bytes]:
+        """The first frame of each of those envs. Workers reset theirs at the same time."""
+        return {index: self.reset(index, seed) for index, seed in seeds.items()}
+
+    def expect(self, index: int, seed: int) -> None:  # noqa: B027
+        """A hint that this env's next reset will have this seed."""
 
     def final_numbers(self, index: int) -> dict[str, float]:
         """Those in the `info` of the step that last ended that env's episode."""
@@ -71,6 +100,9 @@ class Source(Interface, abc.ABC):
     one_copy = False
     takes_workers = False
     habits = Habits()
+    cost = Cost()
+    helpful_workers = 0  # the most that would make it quicker on this machine
+    stays_because: str | None = None  # why a slow env cannot go to workers
     widest_evaluation = 10
     has_goals = False
 
@@ -81,16 +113,21 @@ class Source(Interface, abc.ABC):
             shared=self.habits.shared,
             own_order=self.habits.own_order,
             goals=self.has_goals and goal_parts(parts) is not None,
+            slow=self.cost.slow,
+            workers=self.helpful_workers,
+            on_cluster=bool(self.cluster),
         )
 
     def examine(self, layout: Layout, workers: int = 0, training: bool = False) -> None:
-        """Finds out the env's `habits`. With `training`, refuses an env that cannot be learned."""
+        """Finds out its `habits` and `cost`. With `training`, refuses what cannot be learned."""
         if self.first_observation is not None:
             with contextlib.suppress(NotFinite):  # a fault of the run, which names its step
                 layout.encode(self.first_observation, np.ones(1))
 
     def workers_for_resume(self, s: Settings, given: int | None) -> int:
-        return s.workers if given is None else given
+        """A run keeps its workers unless it is given others, and a cluster needs some."""
+        workers = s.workers or (s.num_envs if self.cluster else 0)
+        return workers if given is None else given
 
     @property
     def evaluation_width(self) -> int:

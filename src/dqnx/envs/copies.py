@@ -70,6 +70,7 @@ class Probe:
             follows_seed=follows_seed,
             own_order=twins_agree and not follows_seed,
             may_repeat=follows_seed and twins_agree and _same(first, self.alone(1, stream=1)),
+            twins_agree=twins_agree,
         )
 
     def _is_disturbed(self, first: np.ndarray, again: np.ndarray) -> bool:

@@ -1,135 +1,109 @@
-"""Steps slow envs in other processes."""
+"""Shares a pool's envs out among workers, and forwards each call to the one that has the env."""
 
-import contextlib
+import collections
 import itertools
-import os
-import signal
 import time
-import traceback
-from collections.abc import Callable, Sequence
-from multiprocessing.connection import Connection
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import cloudpickle
 
-from dqnx.envs.base import Outcome, Pool
-from dqnx.errors import InputError, RunError
-from dqnx.processes import follow, kill_family
+from dqnx.envs.base import IDLE, Outcome, Pool
+from dqnx.envs.local_worker import LocalWorker
+from dqnx.envs.serving import Call, Worker, results
+from dqnx.errors import InputError
 
 CLOSE_SECONDS = 5
 
+# From the index of its first env and their count, builds inside a worker the pool for those envs.
+MakeShare = Callable[[int, int], Pool]
+
 
 class WorkerPool(Pool):
-    """`make_share(first, count)` builds, inside a worker, the pool for its envs."""
+    """`sizes` has each worker's count of envs, and `start` is called once for each in turn."""
 
-    def __init__(self, make_share: Callable[[int, int], Pool], size: int, workers: int):
-        from loky.backend import get_context
-
-        # A fork can deadlock JAX, and a plain spawn would run the user's script again.
-        context = get_context("loky")
+    def __init__(
+        self, make_share: MakeShare, sizes: Sequence[int], start: Callable[[], Worker] = LocalWorker
+    ):
         try:
             recipe = cloudpickle.dumps(make_share)
         except Exception as error:
-            raise InputError(f"The env cannot be sent to a worker process: {error}") from error
-        self.size = size
-        self._shares = list(itertools.pairwise(size * w // workers for w in range(workers + 1)))
-        self._pipes, self._processes = [], []
-        for first, end in self._shares:
-            ours, theirs = context.Pipe()
-            arguments = (theirs, os.getpid(), recipe, first, end - first)
-            process = context.Process(target=_serve, args=arguments)
-            process.start()
-            theirs.close()
-            self._pipes.append(ours)
-            self._processes.append(process)
+            raise InputError(
+                f"The env cannot be sent to a worker process: {error}. Make what it holds inside "
+                "the function that makes the env, or set workers=0."
+            ) from error
+        self.size = sum(sizes)
+        self._shares = list(itertools.pairwise(itertools.accumulate(sizes, initial=0)))
+        self._places = [(w, lane) for w, size in enumerate(sizes) for lane in range(size)]
+        self._openings = [("open", recipe, first, end - first) for first, end in self._shares]
+        self._workers: list[Worker] = []
+        self._hints: dict[int, list[Call]] = {}  # They travel with their worker's next call.
+        self._final_numbers: dict[int, dict[str, float]] = {}
         try:
-            for worker in range(workers):
-                self._receive(worker)  # each says when its envs are made
+            self._workers.extend(start() for _ in sizes)
+            self._exchange(dict(enumerate(self._openings)))
         except BaseException:
             self.close()
             raise
 
+    def ask(self, method: str, index: int, *arguments: Any) -> Any:
+        """Any method of the served pools that takes an env's index first."""
+        worker, lane = self._places[index]
+        return self._exchange({worker: (method, lane, *arguments)})[worker]
+
     def reset(self, index: int, seed: int) -> bytes:
-        return self._ask("reset", index, seed)
+        return self.reset_all({index: seed})[index]
+
+    def reset_all(self, seeds: Mapping[int, int]) -> dict[int, bytes]:
+        by_worker: dict[int, dict[int, int]] = collections.defaultdict(dict)
+        for index, seed in seeds.items():
+            worker, lane = self._places[index]
+            by_worker[worker][lane] = seed
+        answers = self._exchange({w: ("reset_all", lanes) for w, lanes in by_worker.items()})
+        return {self._shares[w][0] + n: answers[w][n] for w in answers for n in answers[w]}
+
+    def expect(self, index: int, seed: int) -> None:
+        worker, lane = self._places[index]
+        self._hints.setdefault(worker, []).append(("expect", lane, seed))
+
+    def step(self, actions: Sequence[Any]) -> list[Outcome]:
+        shares = enumerate(actions[first:end] for first, end in self._shares)
+        calls = {w: ("step", own) for w, own in shares if any(a is not None for a in own)}
+        outcomes = [IDLE] * self.size
+        for worker, (own, numbers) in self._exchange(calls).items():
+            first, end = self._shares[worker]
+            outcomes[first:end] = own
+            self._final_numbers |= {first + lane: each for lane, each in numbers.items()}
+        return outcomes
 
     def final_numbers(self, index: int) -> dict[str, float]:
-        return self._ask("final_numbers", index)
+        return self._final_numbers[index]
 
     def generator_states(self, index: int) -> bytes:
-        return self._ask("generator_states", index)
-
-    def step(self, actions: Sequence[int | None]) -> list[Outcome]:
-        for worker, (first, end) in enumerate(self._shares):
-            self._send(worker, "step", actions[first:end])
-        # Every answer is taken before an error is raised, so that none is left in a pipe.
-        answers = [self._answer(worker) for worker in range(len(self._shares))]
-        return [outcome for answer in answers for outcome in _unless_error(answer)]
+        return self.ask("generator_states", index)
 
     def close(self) -> None:
-        for pipe in self._pipes:
-            pipe.close()
-        deadline = time.monotonic() + CLOSE_SECONDS
-        for process in self._processes:
-            process.join(max(deadline - time.monotonic(), 0))
-            if process.is_alive():
-                kill_family(process.pid)
-                process.join()
+        close_workers(self._workers)
 
-    def _ask(self, method: str, index: int, *arguments: Any) -> Any:
-        worker = next(w for w, (_, end) in enumerate(self._shares) if index < end)
-        self._send(worker, method, index - self._shares[worker][0], *arguments)
-        return self._receive(worker)
-
-    def _send(self, worker: int, *call: Any) -> None:
-        with contextlib.suppress(OSError):  # it has gone, and `_receive` says why
-            self._pipes[worker].send(call)
-
-    def _receive(self, worker: int) -> Any:
-        return _unless_error(self._answer(worker))
-
-    def _answer(self, worker: int) -> Any:
-        pipe, process = self._pipes[worker], self._processes[worker]
-        try:
-            # A child of the env may keep the pipe open after the worker has died.
-            while not pipe.poll(1):
-                if not process.is_alive():
-                    raise EOFError
-            return pipe.recv()
-        except (EOFError, OSError):
-            process.join(CLOSE_SECONDS)
-            raise RunError(f"Env worker {worker} died with exit code {process.exitcode}.") from None
+    def _exchange(self, calls: Mapping[int, Call]) -> dict[int, Any]:
+        """All those workers work at once."""
+        for worker, call in calls.items():
+            self._workers[worker].send([*self._hints.pop(worker, ()), call])
+        # Every answer is taken before an error is raised, so that none is left in a pipe.
+        answers = {worker: self._workers[worker].receive() for worker in calls}
+        return {worker: results(each)[-1] for worker, each in answers.items()}
 
 
-def _unless_error(answer: Any) -> Any:
-    if isinstance(answer, Exception):
-        raise answer
-    return answer
+def split(total: int, weights: Sequence[float]) -> list[int]:
+    """Whole shares of `total`, in proportion to `weights`."""
+    sums = list(itertools.accumulate(weights, initial=0))
+    return [b - a for a, b in itertools.pairwise(round(total * s / sums[-1]) for s in sums)]
 
 
-def _attempt(function: Callable[..., Any], *arguments: Any) -> Any:
-    """The result, or an error that survives the way back."""
-    try:
-        return function(*arguments)
-    except (InputError, RunError) as error:
-        return error
-    except Exception:
-        return RunError(f"An env raised an error in a worker.\n{traceback.format_exc()}")
-
-
-def _serve(pipe: Connection, parent_id: int, recipe: bytes, first: int, count: int) -> None:
-    follow(parent_id)
-    # The run decides when to stop, and closes the pipe.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    with contextlib.suppress(AttributeError, OSError):  # only Linux has it
-        # Else a woken worker takes the core before the other workers have their actions.
-        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-    pool = _attempt(lambda: cloudpickle.loads(recipe)(first, count))
-    if isinstance(pool, Exception):
-        pipe.send(pool)
-        return
-    with contextlib.closing(pool), contextlib.suppress(EOFError, OSError):
-        pipe.send(None)
-        while True:
-            method, *arguments = pipe.recv()
-            pipe.send(_attempt(getattr(pool, method), *arguments))
+def close_workers(workers: Iterable[Worker]) -> None:
+    workers = list(workers)
+    for worker in workers:
+        worker.dismiss()
+    deadline = time.monotonic() + CLOSE_SECONDS
+    for worker in workers:
+        worker.end(max(deadline - time.monotonic(), 0))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import math
 import zlib
 from collections.abc import Callable
 
@@ -92,27 +93,36 @@ class Evaluator:
         self.cap = step_cap(source, max_steps)
         self._may_repeat, self._has_repeated = source.habits.may_repeat, False
         self._warned = False
+        self.time_limit = source.time_limit
+        self.steps = 0  # that its envs have played
 
-    def greedy(self, agent: Agent, episodes: int, seed: int) -> Evaluation:
+    def greedy(
+        self, agent: Agent, episodes: int, seed: int, most_steps: float = math.inf
+    ) -> Evaluation:
+        """Plays fewer episodes, and at least one, where more might pass `most_steps`."""
+        until = self.steps + most_steps
         values, counts = agent.stack_values(self.pool.size), [0] * agent.model.layout.actions.count
         seeds = [derive_seed(seed, number) for number in range(episodes)]
-        played, exact = self._play_while_alike(values, agent, seeds, counts)
+        played, exact = self._play_while_alike(values, agent, seeds, counts, until)
         if exact:
             played += played[-1:] * (episodes - len(played))
         # An env that changes with no chance involved goes through its own data, within one copy.
         lanes = 1 if self._may_repeat else self.pool.size
-        played += self._play(values, agent, seeds[len(played) :], counts, lanes)
+        if not played or self._affords(until, played, 1):
+            played += self._play(values, agent, seeds[len(played) :], counts, lanes, until)
         result = summed(played, counts, exact)
         if result.capped and not self._warned:
             self._warned = True
             logging.getLogger("dqnx").warning(
                 "%d of %d evaluation episodes did not end, and were cut at the cap of %s steps "
                 "(eval_max_steps).",
-                *(result.capped, episodes, f"{self.cap:,}"),
+                *(result.capped, len(played), f"{self.cap:,}"),
             )
         return result
 
-    def random(self, agent: Agent, episodes: int, seed: int) -> Evaluation:
+    def random(
+        self, agent: Agent, episodes: int, seed: int, most_steps: float = math.inf
+    ) -> Evaluation:
         """Uniform among the allowed actions."""
         layout, generator = agent.model.layout, np.random.default_rng(seed)
 
@@ -122,16 +132,26 @@ class Evaluator:
             return (1 + generator.random((len(stacks), layout.actions.count))) * allowed
 
         seeds, counts = [derive_seed(seed, n) for n in range(episodes)], [0] * layout.actions.count
-        return summed(self._play(values, agent, seeds, counts, self.pool.size), counts, False)
+        played = self._play(values, agent, seeds, counts, self.pool.size, self.steps + most_steps)
+        return summed(played, counts, False)
+
+    def _affords(self, until: float, ended: list[Episode], more: int) -> bool:
+        """Whether `more` episodes will be over before the count of steps is `until`."""
+        if until == math.inf:
+            return True
+        longest = 2 * max((episode.length for episode in ended), default=self.cap)
+        return self.steps + more * min(longest, self.time_limit or self.cap) <= until
 
     def _play_while_alike(
-        self, values: Values, agent: Agent, seeds: list[int], counts: list[int]
+        self, values: Values, agent: Agent, seeds: list[int], counts: list[int], until: float
     ) -> tuple[list[Episode], bool]:
         """Plays one episode at a time, and says whether the rest would be the same again."""
         played: list[Episode] = []
         if not self._may_repeat:
             return played, False
         for seed in seeds:
+            if played and not self._affords(until, played, 1):
+                return played, False
             played += self._play(values, agent, [seed], counts, lanes=1, watched=True)
             if not self._may_repeat or played[-1] != played[0]:
                 return played, False
@@ -147,6 +167,7 @@ class Evaluator:
         seeds: list[int],
         counts: list[int],
         lanes: int,
+        until: float = math.inf,
         watched: bool = False,
     ) -> list[Episode]:
         """Every episode that begins is played out, so short ones are not favoured. `counts` gains
@@ -155,18 +176,28 @@ class Evaluator:
         rollout = Rollout(agent.model, pool.size, greedy(agent.model, values))
         episodes: list[Episode] = []
         playing: dict[int, Episode] = {}
+        ended: list[Episode] = []
+        has_room = True
         try:
-            while playing or len(episodes) < len(seeds):
+            while True:
                 if self.stop.requested:
                     raise Abandoned
-                for lane in range(lanes):
-                    if lane not in playing and len(episodes) < len(seeds):
-                        rollout.begin(lane, pool.reset(lane, seeds[len(episodes)]))
-                        playing[lane] = Episode()
-                        episodes.append(playing[lane])
+                if has_room:
+                    starting: dict[int, int] = {}
+                    for lane in (lane for lane in range(lanes) if lane not in playing):
+                        affordable = not episodes or self._affords(until, ended, len(playing) + 1)
+                        if affordable and len(episodes) < len(seeds):
+                            starting[lane], playing[lane] = seeds[len(episodes)], Episode()
+                            episodes.append(playing[lane])
+                    if not playing:
+                        break
+                    for lane, frame in pool.reset_all(starting).items():
+                        rollout.begin(lane, frame)
                         generators = pool.generator_states(lane) if watched else None
+                    has_room = False
                 actions, q = rollout.act()
                 outcomes, best_q = pool.step(actions), choices.best_value(q).tolist()
+                self.steps += len(playing)
                 for lane, episode in list(playing.items()):
                     frame, _, flags = outcomes[lane]
                     rollout.step(lane, frame, flags)
@@ -180,7 +211,8 @@ class Evaluator:
                     if episode.add(best_q[lane], outcomes[lane], agent.settings, self.cap):
                         episode.info = pool.final_numbers(lane) if flags & ENDED else {}
                         rollout.end(lane)
-                        del playing[lane]
+                        ended.append(playing.pop(lane))
+                        has_room = True
         except BadValue as error:
             raise RunError(f"In the evaluation at step {agent.step:,}, {error}") from error
         if watched and pool.generator_states(0) != generators:

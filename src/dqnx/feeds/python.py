@@ -2,7 +2,9 @@
 
 import array
 import logging
+import time
 import zlib
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -20,6 +22,8 @@ from dqnx.spaces.actions import Index
 
 # The longest episode that is played again to rebuild its env.
 MAX_REPLAYED_STEPS = 100_000
+# However slow the env, the loop gets a turn this often, for what is due by the clock.
+TURN_SECONDS = 30.0
 
 
 class PythonFeed(Feed):
@@ -29,6 +33,7 @@ class PythonFeed(Feed):
         self.endings = []
         self._rollout = Rollout(state.pair.actor.model, pool.size, stepper.choose)
         self._episodes_begun = [0] * pool.size
+        self._seeds = [self._seed(env) for env in range(pool.size)]  # of each one's next episode
         # Each open episode: its first frame's checksum, then each action and checksum.
         self._trails = [array.array("I") for _ in range(pool.size)]
         self._rows = state.pair.learner.ring.rows
@@ -41,11 +46,12 @@ class PythonFeed(Feed):
 
     def advance(self, steps: int, episodes: int, stop: StopRequest) -> None:
         state, rollout = self.state, self._rollout
+        turn_ends = time.monotonic() + TURN_SECONDS
         while state.steps < steps and state.episodes < episodes and not stop.pausing:
             memory = state.memory
             try:
-                while b"" in rollout.stacks:
-                    self._begin(rollout.stacks.index(b""))
+                if b"" in rollout.stacks:
+                    self._begin(env for env, stack in enumerate(rollout.stacks) if not stack)
                 actions, explored = rollout.act()
                 outcomes = self.pool.step(actions)
             except BaseException as error:
@@ -64,6 +70,8 @@ class PythonFeed(Feed):
                 if flags & ENDED and (numbers := self.pool.final_numbers(env)):
                     self.endings.append(numbers)
             self.whole = True
+            if time.monotonic() > turn_ends:
+                return
 
     def abandon_episodes(self) -> None:
         for env in range(self.pool.size):
@@ -83,9 +91,10 @@ class PythonFeed(Feed):
         self._episodes_begun = snapshot["begun"].tolist()
         trails = {env: t.tolist() for env, t in enumerate(snapshot["trails"]) if len(t)}
         playing = {env for env, trail in trails.items() if len(trail) <= self._trail_limit}
-        for env in sorted(playing):
+        for env in playing:
             self._episodes_begun[env] -= 1
-            self._begin(env)
+        self._seeds = [self._seed(env) for env in range(self.pool.size)]
+        self._begin(sorted(playing))
         while playing := {env for env in playing if self._retraces(env, trails[env])}:
             self._replay_step({env: self._next_action(env, trails[env]) for env in playing})
         # Older weights made the carries, so playing again cannot.
@@ -103,12 +112,16 @@ class PythonFeed(Feed):
         self.stepper.close()
         self.pool.close()
 
-    def _begin(self, env: int) -> None:
-        seed = derive_seed(self.state.seed, "train", env, self._episodes_begun[env])
-        frame = self.pool.reset(env, seed)
-        self._episodes_begun[env] += 1
-        self._rollout.begin(env, frame)
-        self._trails[env] = array.array("I", [zlib.crc32(frame)])
+    def _seed(self, env: int) -> int:
+        return derive_seed(self.state.seed, "train", env, self._episodes_begun[env])
+
+    def _begin(self, envs: Iterable[int]) -> None:
+        for env, frame in self.pool.reset_all({env: self._seeds[env] for env in envs}).items():
+            self._episodes_begun[env] += 1
+            self._rollout.begin(env, frame)
+            self._trails[env] = array.array("I", [zlib.crc32(frame)])
+            self._seeds[env] = self._seed(env)
+            self.pool.expect(env, self._seeds[env])
 
     def _tails(self) -> list[np.ndarray] | None:
         if self.state.pair.actor.model.tail is None:

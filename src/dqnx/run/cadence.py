@@ -1,8 +1,10 @@
-"""What is due when: log rows, evaluations, checkpoints and the end. It only counts."""
+"""What is due when: log rows, evaluations, checkpoints and the end. It only counts, but
+for checkpoints, which change nothing and so may follow the clock."""
 
 import dataclasses
 import itertools
 import math
+import time
 from collections.abc import Iterable
 
 from dqnx.settings.declaration import MAX_STEPS
@@ -10,6 +12,8 @@ from dqnx.storage.metrics import Row
 
 # Once exploring is halfway to the target, a period has up to this many evaluations.
 EVALUATIONS_NEAR_TARGET = 4
+# The most work that a crash may cost, beyond an evaluation that is under way.
+SAVE_SECONDS = 120.0
 
 
 @dataclasses.dataclass
@@ -24,6 +28,19 @@ class Marks:
     evaluation_steps: int = 0  # how many all the logged evaluations have played
 
 
+class SaveTimer:
+    def __init__(self) -> None:
+        self._saved: int | None = None
+        self._since = time.monotonic()
+
+    def is_due(self, saved: int) -> bool:
+        """`saved` is the step of the last checkpoint. A new one starts the time again."""
+        if self._saved not in (None, saved):
+            self._since = time.monotonic()
+        self._saved = saved
+        return time.monotonic() - self._since >= SAVE_SECONDS
+
+
 @dataclasses.dataclass(frozen=True)
 class Cadence:
     """`env_is_busy` says that training has the only env in mid-episode, so evaluation must wait."""
@@ -35,6 +52,8 @@ class Cadence:
     eval_every: int
     eval_share: float
     target_return: float | None
+    eval_limit: float = 0.0
+    timer: SaveTimer = dataclasses.field(default_factory=SaveTimer, compare=False)
 
     def is_spent(self, steps: int, episodes: int) -> bool:
         return steps >= self.steps or episodes >= self.episodes
@@ -58,11 +77,16 @@ class Cadence:
         return steps >= self._next_evaluation(marks) and not env_is_busy
 
     def saves(self, marks: Marks, steps: int) -> bool:
-        return steps >= _next(marks.saved, self.checkpoint_every)
+        late = self.timer.is_due(marks.saved) and self.checkpoint_every > 0 and steps > marks.saved
+        return late or steps >= _next(marks.saved, self.checkpoint_every)
+
+    def allowance(self, marks: Marks, steps: int) -> float:
+        """The steps that evaluations of any kind may still play."""
+        return self.eval_limit * steps - marks.evaluation_steps if self.eval_limit else math.inf
 
     def target_may_be_met(self, rows: list[Row], row: Row, waited: int) -> bool:
         """Whether to evaluate at `row`, though only `waited` steps have passed since last time."""
-        if self.target_return is None:
+        if self.target_return is None or self.eval_limit:
             return False
         if row.get("exploring_return", -math.inf) >= self.target_return:
             return True
@@ -77,6 +101,10 @@ class Cadence:
         # With a target, a skipped evaluation could cost more training than it saves.
         if self.eval_share and self.target_return is None:
             after = max(after, int(min(marks.evaluation_steps / self.eval_share, MAX_STEPS)))
+        if self.eval_limit:
+            # The rest is kept for the last evaluation and the playoff, or to confirm the target.
+            share = self.eval_limit / (2 if self.target_return is None else 4)
+            after = max(after, int(min(marks.evaluation_steps / share, MAX_STEPS)))
         return _next(after, self.eval_every)
 
 

@@ -2,14 +2,16 @@
 
 import contextlib
 import sys
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
+from dqnx.run.forecast import Forecast
 from dqnx.settings import Settings
 from dqnx.storage.metrics import EVAL_INFO, Row
 
-QUIET_SECONDS = 5.0
+QUIET_SECONDS, BEAT_SECONDS = 4.0, 0.5
 SHOWN_INFOS = 2
 
 
@@ -19,18 +21,48 @@ class Display:
         self._bar: Any = None
         self._exploring = "-"
         self._said_at = time.monotonic()
+        self._forecast, self._lock = Forecast(settings), threading.Lock()
 
     @contextlib.contextmanager
-    def live(self) -> Iterator[None]:
-        if not (self.enabled and sys.stderr.isatty()):
+    def live(self, now: Callable[[], Row] | None = None) -> Iterator[None]:
+        """`now` gives the counts, ε and seconds at any time, since rows may be minutes apart."""
+        with contextlib.ExitStack() as stack:
+            if self.enabled and sys.stderr.isatty():
+                stack.enter_context(self._with_bar())
+            if self.enabled and now:
+                stack.enter_context(_every(BEAT_SECONDS, lambda: self.show(now(), False)))
             yield
-            return
+
+    def say(self, text: str) -> None:
+        self._said_at = time.monotonic()
+        if self.enabled:
+            print(text, file=sys.stderr, flush=True)
+
+    def show(self, row: Row, new_best: bool) -> None:
+        with self._lock:
+            if "exploring_return" in row:
+                self._exploring = f"{row['exploring_return']:.4g}"
+            status = f"step {row['step']:>9,}  ε {row['epsilon']:.2f}"
+            status += f"  exploring {self._exploring:>7}"
+            left = self._forecast.words(row)
+            left = left and f"  ({left})"
+            if "eval_return" in row:
+                self.say(f"{row['seconds']:6.1f} s  {status}  {_greedy(row, new_best)}{left}")
+            elif not self._bar and time.monotonic() - self._said_at > QUIET_SECONDS:
+                self.say(f"{row['seconds']:6.1f} s  {status}{left}")
+            if self._bar:
+                done = row["step" if self.settings.steps else "episodes"]
+                self._bar.update(
+                    self._bar.task_ids[0], completed=done, description=status + left, refresh=True
+                )
+
+    @contextlib.contextmanager
+    def _with_bar(self) -> Iterator[None]:
         from rich import console, progress
 
         self._bar = progress.Progress(
             progress.BarColumn(bar_width=20),
             progress.TaskProgressColumn(),
-            progress.TimeRemainingColumn(),
             progress.TextColumn("{task.description}", markup=False),
             console=console.Console(stderr=True),
             auto_refresh=False,
@@ -44,24 +76,37 @@ class Display:
             yield
         self._bar = None
 
-    def say(self, text: str) -> None:
-        self._said_at = time.monotonic()
-        if self.enabled:
-            print(text, file=sys.stderr, flush=True)
 
-    def show(self, row: Row, new_best: bool) -> None:
-        if "exploring_return" in row:
-            self._exploring = f"{row['exploring_return']:.4g}"
-        status = f"step {row['step']:>9,}  ε {row['epsilon']:.2f}  exploring {self._exploring:>7}"
-        if "eval_return" in row:
-            greedy = f"greedy {row['eval_return']:>7.4g}" + ("  best" if new_best else "")
-            infos = [(name.removeprefix(EVAL_INFO), row[name]) for name in row if EVAL_INFO in name]
-            numbers = "".join(f"  {name} {value:.3g}" for name, value in infos[:SHOWN_INFOS])
-            self.say(f"{row['seconds']:6.1f} s  {status}  {greedy}{numbers}")
-        elif not self._bar and time.monotonic() - self._said_at > QUIET_SECONDS:
-            self.say(f"{row['seconds']:6.1f} s  {status}")
-        if self._bar:
-            done = row["step" if self.settings.steps else "episodes"]
-            self._bar.update(
-                self._bar.task_ids[0], completed=done, description=status, refresh=True
-            )
+def waiting(what: str, enabled: bool) -> contextlib.AbstractContextManager[None]:
+    """Says what is going on, for as long as it takes more than a moment."""
+    began = time.monotonic()
+
+    def say() -> None:
+        print(f"{time.monotonic() - began:6.1f} s  {what}", file=sys.stderr, flush=True)
+
+    return _every(QUIET_SECONDS, say) if enabled else contextlib.nullcontext()
+
+
+@contextlib.contextmanager
+def _every(seconds: float, action: Callable[[], None]) -> Iterator[None]:
+    """On another thread, since this one may be deep in an env."""
+    done = threading.Event()
+
+    def repeat() -> None:
+        with contextlib.suppress(OSError):  # nobody reads any more, as the run itself will find
+            while not done.wait(seconds):
+                action()
+
+    thread = threading.Thread(target=repeat, name="dqnx-display", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+
+
+def _greedy(row: Row, new_best: bool) -> str:
+    infos = [(name.removeprefix(EVAL_INFO), row[name]) for name in row if EVAL_INFO in name]
+    numbers = "".join(f"  {name} {value:.3g}" for name, value in infos[:SHOWN_INFOS])
+    return f"greedy {row['eval_return']:>7.4g}" + ("  best" if new_best else "") + numbers

@@ -23,6 +23,9 @@ def introduce(plan: Plan, folder: Path | None) -> Iterator[str]:
     if preprocessing := source.describe(s):
         yield preprocessing
     kind = _KINDS[source.task(parts).kind]
+    if source.cost.slow:
+        verb = "waiting" if source.cost.waits else "computing"
+        yield f"The env is slow: a step takes {1000 * source.cost.step:,.1f} ms, mostly {verb}."
     settings = {
         None: "The run's own settings",
         "default": f"The default for {kind}",
@@ -35,6 +38,11 @@ def introduce(plan: Plan, folder: Path | None) -> Iterator[str]:
     elif source.habits.own_order and s.num_envs == 1:
         reason = ", since it ignores its seed and each copy would play the same episodes"
     yield f"{settings}, on {copies} of the env{reason}."
+    if s.workers:
+        where = f"on the Ray cluster at {source.cluster}" if source.cluster else "on this machine"
+        yield f"The envs step in worker processes {where} (workers={s.workers})."
+    elif source.stays_because:
+        yield f"The envs stay in this process, since {source.stays_because}."
     yield from plan.side_effects
 
 

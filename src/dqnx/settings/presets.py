@@ -157,6 +157,38 @@ ATARI_DEFAULT: Values = {
 # Without strides, the dense layer after a large board would be huge.
 LARGE_BOARD_DEFAULT: Values = {"conv_arch": ((16, 4, 2), (32, 4, 2))}
 
+# Laid over the default where a step takes milliseconds: what counts is then the score for each.
+_FEW_EVALUATIONS: Values = {"eval_share": 0.1, "eval_episodes": 5}
+SLOW_RUN: dict[Kind, Values] = {
+    "vector": _FEW_EVALUATIONS | {"steps": 50_000, "eval_every": 1000, "log_every": 500},
+    "grid": _FEW_EVALUATIONS | {"steps": 150_000, "eval_every": 4000, "log_every": 1000},
+    "pixels": _FEW_EVALUATIONS | {"eval_every": 20_000, "log_every": 2000},
+}
+SLOW_LEARNING: dict[Kind, Values] = {
+    # More than one update a step fits the few steps too closely. What helps is that rewards
+    # travel back sooner: by a target that keeps up, and by priorities.
+    "vector": _PRIORITIZED
+    | {
+        "train_freq": 32,
+        "gradient_steps": 32,
+        "target_update_interval": 32,
+        "tau": 1.0,
+        "n_steps": 5,
+        "n_steps_period": 0,
+        "learning_rate_steps": 50_000,
+        "epsilon_steps": 3000,
+        "epsilon_end": 0.02,
+    },
+    "grid": {
+        "gradient_steps": 32,
+        "tau": 0.4,
+        "learning_rate_steps": 100_000,
+        "epsilon_steps": 12_000,
+    },
+    # An update already takes as long as several slow steps.
+    "pixels": {"gradient_steps": 8},
+}
+
 _NATURE_NETWORK: Values = {"net_arch": (512,), "eval_every": 250_000, "eval_episodes": 8}
 _MINATAR_NETWORK: Values = {"conv_arch": ((16, 3, 1),), "net_arch": (128,)}
 _RAINBOW: Values = {

@@ -1,6 +1,7 @@
 """Lays a user's settings over a preset, and refuses combinations that have no meaning."""
 
 import dataclasses
+import json
 from collections.abc import Mapping
 from fractions import Fraction
 from typing import Any
@@ -9,10 +10,20 @@ from dqnx.errors import InputError, nearest
 from dqnx.settings.declaration import DECLARED, MAX_STEPS, TWINS, Settings
 from dqnx.settings.features import FEATURES, feature_defaults
 from dqnx.settings.parsing import parse_value
-from dqnx.settings.presets import ATARI, ATARI_DEFAULT, LARGE_BOARD_DEFAULT, PRESETS, Kind, Values
+from dqnx.settings.presets import (
+    ATARI,
+    ATARI_DEFAULT,
+    LARGE_BOARD_DEFAULT,
+    PRESETS,
+    SLOW_LEARNING,
+    SLOW_RUN,
+    Kind,
+    Values,
+)
 
 # A run says its budget in any case.
 _BUDGET = ("steps", "auto_stop")
+MOST_UNASKED_WORKERS = 64
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,6 +40,9 @@ class Task:
     dimensions: int = 1  # of an action
     joint_masks: bool = False  # with a flag for each combination of those
     goals: bool = False
+    slow: bool = False  # a step takes milliseconds
+    workers: int = 0  # the most that would make it quicker
+    on_cluster: bool = False
 
 
 def check_preset(preset: str | None) -> str:
@@ -51,6 +65,12 @@ def resolve(
     return settings
 
 
+def retasked(s: Settings, was: Task, now: Task, preset: str, given: Mapping[str, Any]) -> Settings:
+    """`s`, which was resolved for one task, with whatever would differ for the other."""
+    before, after = (_layered(task, preset, given) for task in (was, now))
+    return dataclasses.replace(s, **{n: v for n, v in after.items() if v != before[n]})
+
+
 def with_workers(s: Settings, workers: Any) -> Settings:
     return dataclasses.replace(s, workers=parse_value("workers", workers))
 
@@ -58,7 +78,8 @@ def with_workers(s: Settings, workers: Any) -> Settings:
 def side_effects(
     task: Task, preset: str | None, given: Mapping[str, Any], settings: Settings
 ) -> tuple[str, ...]:
-    """A sentence for each setting that was not given, and that a given one has changed."""
+    """A sentence for what the env's slowness has changed, and one for each setting that was not
+    given, and that a given one has changed."""
     usual, final = _layered(task, preset, {}), settings.as_dict()
     sentences: dict[str, str] = {}
     # A feature comes with a default of its own, which `config.toml` shows.
@@ -73,6 +94,10 @@ def side_effects(
                     f"Giving {cause} also sets {name} to {value:,}, in place of {usual[name]:,}."
                 )
                 sentences.setdefault(name, sentence)
+    quick = _layered(dataclasses.replace(task, slow=False), preset, given)
+    slow = _layered(task, preset, given)
+    if changed := [f"{n}={json.dumps(v)}" for n, v in slow.items() if quick[n] != v == final[n]]:
+        return (f"Being slow sets {', '.join(changed)}.", *sentences.values())
     return tuple(sentences.values())
 
 
@@ -81,11 +106,15 @@ def _layered(
 ) -> Values:
     values, processes = Settings().as_dict(), max(given.get("workers", 0), 1)
     default = check_preset(preset) == "default" and not as_it_was
+    slow = default and task.slow
     for layer in (
         ATARI if task.atari else {},
         as_it_was or PRESETS[check_preset(preset)][task.kind],
         ATARI_DEFAULT if default and task.atari else {},
         LARGE_BOARD_DEFAULT if default and task.large_board else {},
+        SLOW_RUN[task.kind] if slow else {},
+        # Memory learns from few, long batches, at a pace of its own.
+        SLOW_LEARNING[task.kind] if slow and not given.get("memory") else {},
         *(feature_defaults(task, given) if default else ()),
         {"sequence_length": 32} if given.get("memory") and not default else {},
         {"num_envs": processes} if task.shared or task.own_order else {},
@@ -103,6 +132,10 @@ def _layered(
         values |= {"steps": MAX_STEPS, "episodes": None}
     if "auto_stop" not in given and (counted or given.get("minutes") or not values["eval_every"]):
         values["auto_stop"] = False
+    if "num_envs" not in given and not task.one_copy:
+        values["num_envs"] = max(values["num_envs"], processes)
+    if "workers" not in given:
+        values["workers"] = _workers(task, values["num_envs"])
     envs, period = values["num_envs"], values["train_freq"]
     if "train_freq" not in given and period >= 4 * envs:
         # Whole rounds of the envs make one call into JAX for a block, and not one for each round.
@@ -115,6 +148,13 @@ def _layered(
     if "temperature" not in given and not unit_follows_values:
         values["temperature"] = 0.0  # In another unit, a preset's own could drown every gap.
     return values
+
+
+def _workers(task: Task, envs: int) -> int:
+    most = min(envs, MOST_UNASKED_WORKERS)
+    if task.on_cluster:
+        return most
+    return min(most, task.workers) if min(most, task.workers) > 1 else 0
 
 
 def _check_copies(task: Task, given: Mapping[str, Any]) -> None:

@@ -5,7 +5,6 @@ import collections
 import contextlib
 import logging
 import os
-import socket
 from collections.abc import Collection, Iterable, Iterator
 from concurrent import futures
 from typing import Any
@@ -13,8 +12,8 @@ from typing import Any
 import jax
 import loky
 
-from dqnx.errors import InputError, import_extra
-from dqnx.processes import follow
+from dqnx.envs.cluster import Cluster
+from dqnx.processes import cores, follow
 from dqnx.studies.jobs import Job, attempt, attempt_elsewhere, pack, unpack
 from dqnx.studies.study import Design
 from dqnx.xla.fusion import on_cpu
@@ -71,7 +70,7 @@ class LocalRunner(Runner):
 
     def __init__(self, slots: int | None, job_bytes: int):
         self._cards = _visible_cards()
-        wanted = slots or len(self._cards) or loky.cpu_count()
+        wanted = slots or len(self._cards) or cores()
         fit = max(len(self._cards), 1) * (free_bytes() // (job_bytes + PROCESS_BYTES))
         self.slots = max(min(wanted, fit), 1)
         if self.slots < wanted:
@@ -120,14 +119,8 @@ class RayRunner(Runner):
     """Nodes need dqnx installed, and no shared disk."""
 
     def __init__(self, address: str, slots: int | None):
-        self.ray = import_extra("ray", "ray", "A Ray cluster")
-        self._ours = not self.ray.is_initialized()
-        if self._ours:
-            _check_reachable(address)
-            try:
-                self.ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
-            except (ConnectionError, ValueError) as error:
-                raise InputError(f"Cannot join the Ray cluster at {address}: {error}") from error
+        self._cluster = Cluster(address)
+        self.ray = self._cluster.ray
         resources = self.ray.cluster_resources()
         cards = resources.get("GPU", 0)
         self.slots = slots or max(int(cards or resources.get("CPU", 1)), 1)
@@ -152,19 +145,7 @@ class RayRunner(Runner):
     def close(self) -> None:
         for reference in self._references.values():
             self.ray.cancel(reference, force=True)
-        if self._ours:
-            self.ray.shutdown()
-
-
-def _check_reachable(address: str) -> None:
-    """Ray itself would keep trying for minutes."""
-    host, colon, port = address.removeprefix("ray://").rpartition(":")
-    if not colon:
-        return
-    try:
-        socket.create_connection((host.strip("[]"), int(port)), timeout=5).close()
-    except (OSError, ValueError, OverflowError) as error:
-        raise InputError(f"No Ray cluster answers at {address}: {error}.") from error
+        self._cluster.close()
 
 
 def open_runner(

@@ -28,6 +28,7 @@ from dqnx.settings import (
 from dqnx.settings.architecture import FIXED_BY_AGENT
 from dqnx.settings.env_kwargs import objects_in
 from dqnx.settings.parsing import parse_number
+from dqnx.settings.resolution import retasked, side_effects
 from dqnx.spaces import Layout, kind_of
 from dqnx.storage import formats
 from dqnx.storage.files import read_json, write_json
@@ -86,8 +87,11 @@ def merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     return result
 
 
-def design(env: Any, arguments: dict[str, Any]) -> Design:
-    """Refuses what `train` would refuse. Files are read here, since a worker may not see them."""
+def design(env: Any, arguments: dict[str, Any], slow: bool | None = None) -> Design:
+    """Refuses what `train` would refuse. Files are read here, since a worker may not see them.
+
+    `slow` stands in for the clock, which must not tell two rows of one env apart.
+    """
     # This process only checks, and must leave a GPU's memory to the jobs.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     env, preset = _found(env), check_preset(arguments.get("preset"))
@@ -108,10 +112,14 @@ def design(env: Any, arguments: dict[str, Any]) -> Design:
         raise InputError("Many runs need many envs. Give an id, or a function that makes one.")
     # What changed while the env played is its state, and says nothing about which env it is.
     steady = dict(sorted(before.items() & fingerprint(own).items()))
-    task, need = plan.source.task(plan.layout.parts), bytes_needed(plan.pair)
-    return Design(
-        env, code, preset, given, task, plan.settings, plan.layout, steady, need, plan.side_effects
-    )
+    timed = plan.source.task(plan.layout.parts)
+    # The jobs already fill the cores, so only an env that waits gains from workers.
+    workers = timed.workers if plan.source.cost.waits else 0
+    task = dataclasses.replace(timed, slow=timed.slow if slow is None else slow, workers=workers)
+    parsed = parse_settings(given)
+    s = retasked(plan.settings, timed, task, preset, parsed)
+    need, effects = bytes_needed(plan.pair), side_effects(task, preset, parsed, s)
+    return Design(env, code, preset, given, task, s, plan.layout, steady, need, effects)
 
 
 def folder_name(text: str) -> str:

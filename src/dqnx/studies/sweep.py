@@ -35,10 +35,11 @@ def sweep(
     envs = list(env) if isinstance(env, list | tuple) else [env]
     rows, names, designs = _rows(vary or {}), {}, {}
     for label, each in zip(_distinct(map(usercode.describe, envs)), envs, strict=True):
+        slow = None
         for name, changes in rows.items():
             where = f"{study.folder_name(label)}/{study.folder_name(name)}"
-            designs[where] = study.design(each, study.merged(arguments, changes))
-            names[where] = label, name
+            designs[where] = study.design(each, study.merged(arguments, changes), slow)
+            names[where], slow = (label, name), designs[where].task.slow
     with (
         study.claim(out, "sweep", designs) as root,
         open_runner(ray, slots, designs.values()) as runner,
