@@ -1,5 +1,7 @@
 """Actions of several dimensions, and continuous ones."""
 
+import itertools
+
 import gymnasium as gym
 import jax
 import jax.numpy as jnp
@@ -164,7 +166,7 @@ def test_files_and_onnx_keep_nested_actions(joint, tmp_path):
     space, settings = spaces.Box(-1, 1, (3,)), QUICK | {"max_joint_actions": joint, "bins": 3}
     learner = dqnx.Learner(space, NESTED, num_envs=2, **settings)
     seen = np.random.default_rng(0).uniform(-1, 1, (40, 2, 3)).astype(np.float32)
-    for now, following in zip(seen, seen[1:], strict=False):
+    for now, following in itertools.pairwise(seen):
         actions = learner.act(now)
         assert gym.vector.utils.batch_space(NESTED, 2).contains(actions)
         learner.observe(now, actions, actions["gear"], following, [False, False])

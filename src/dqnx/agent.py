@@ -19,6 +19,7 @@ from dqnx.model.onnx import to_onnx
 from dqnx.settings import Settings, restore_settings, storable
 from dqnx.spaces import Layout
 from dqnx.spaces.interface import Interface
+from dqnx.spaces.seats import Seat
 from dqnx.storage.files import output_path, read_tensors, write_atomic, write_tensors
 from dqnx.storage.folder import RunFolder
 from dqnx.storage.trees import from_tensors, to_tensors
@@ -44,36 +45,41 @@ class Agent:
     score: float | None = None  # in the evaluation at that step, if there was one
     wrappers: tuple[Any, ...] = ()  # of that env, until the agent is saved
 
-    def act(self, observation: Any, mask: Any = None) -> Any:
-        """The best allowed action for one observation, or an array of them for a batch."""
-        actions = self.model.layout.actions
-        _check_has_mask(self.model.layout, mask)
-        q = self.q_values(observation, mask)
-        best = actions.best(q)
-        return actions.actions(best) if q.ndim > 1 else actions.action(best.tolist())
+    def act(self, observation: Any, mask: Any = None, player: Any = None) -> Any:
+        """The best allowed action for one observation, or an array of them for a batch.
 
-    def q_values(self, observation: Any, mask: Any = None) -> np.ndarray:
+        In a game, `player` names the seat. It may be left out if all seats have the same spaces.
+        """
+        seat = self._seat(player)
+        _check_has_mask(self.model.layout, mask)
+        q = self.q_values(observation, mask, player)
+        best = seat.actions.best(q)
+        return seat.actions.actions(best) if q.ndim > 1 else seat.actions.action(best.tolist())
+
+    def q_values(self, observation: Any, mask: Any = None, player: Any = None) -> np.ndarray:
         """One value for each action, in reward units. With a mask, −inf for those it forbids.
 
         Where each dimension has its own row, the rows lie end to end.
         """
-        layout = self.model.layout
-        if self._host_q and self.settings.frame_stack == 1 and not layout.lead_of(observation):
+        layout, seat, stack = self.model.layout, self._seat(player), self.settings.frame_stack
+        observation, mask = seat.observation(observation), seat.mask(observation, mask, stack > 1)
+        if self._host_q and stack == 1 and not layout.lead_of(observation):
             q = self._host_q(layout.encode(observation, _EVERYTHING))[0]
         else:
             q = self._apply(self.model.compiled_q, observation)
         allowed = _allowed(layout, observation, mask, q.shape[:-1])
-        return q if allowed is None else np.where(allowed, q, _FORBIDDEN)
+        return q if allowed is None else np.where(allowed, q, _FORBIDDEN)[..., seat.entries]
 
-    def start(self) -> "Player":
+    def start(self, player: Any = None) -> "Player":
         """A player for one episode, which takes single observations and keeps the frame stack
-        and the memory."""
-        return Player(self)
+        and the memory. In a game, each seat needs its own."""
+        return Player(self, player)
 
-    def distribution(self, observation: Any) -> tuple[np.ndarray, np.ndarray]:
+    def distribution(self, observation: Any, player: Any = None) -> tuple[np.ndarray, np.ndarray]:
         """The returns [actions, k] that the head predicts, and the probability of each."""
-        both = self._apply(self.model.compiled_distribution, observation)
-        return both[..., 0, :, :], both[..., 1, :, :]
+        seat = self._seat(player)
+        both = self._apply(self.model.compiled_distribution, seat.observation(observation))
+        return both[..., 0, seat.entries, :], both[..., 1, seat.entries, :]
 
     def meeting(self, env: Interface) -> "Agent":
         """An agent that was made from a log takes on that env's masks and its form of actions."""
@@ -120,6 +126,13 @@ class Agent:
         model, policy = self.model, self._device_policy
         return lambda stacks: np.asarray(model.compiled_q(policy, model.as_stacks(stacks)))
 
+    def _seat(self, player: Any) -> Seat:
+        return self._unnamed if player is None else Seat.named(self.model.layout, player)
+
+    @functools.cached_property
+    def _unnamed(self) -> Seat:
+        return Seat.named(self.model.layout, None)
+
     @functools.cached_property
     def _device_policy(self) -> Policy:
         return jax.device_put(self.policy)
@@ -162,33 +175,35 @@ class Agent:
 class Player:
     """Plays one episode greedily. Show it each observation once, in order."""
 
-    def __init__(self, agent: Agent):
-        self._model = model = agent.model
+    def __init__(self, agent: Agent, player: Any = None):
+        self._model, self._player = agent.model, player
+        model = agent.model
         self._rollout = Rollout(model, 1, greedy(model, agent.stack_values(1)))
         self.q_values: np.ndarray | None = None  # those that the last action was chosen from
 
-    def act(self, observation: Any, mask: Any = None) -> Any:
+    def act(self, observation: Any, mask: Any = None, player: Any = None) -> Any:
         layout, rollout = self._model.layout, self._rollout
+        seat = Seat.named(layout, self._player if player is None else player)
         _check_has_mask(layout, mask)
+        observation, mask = seat.observation(observation), seat.mask(observation, mask)
         # These come first, so that a refused observation or mask changes nothing.
-        frame, allowed = (
-            layout.encode(observation, _EVERYTHING),
-            _allowed(layout, observation, mask),
-        )
+        frame = layout.encode(observation, _EVERYTHING)
+        allowed = _allowed(layout, observation, mask)
         if rollout.stacks[0]:
             rollout.step(0, frame, 0)
         else:
             rollout.begin(0, frame)
         _, q, carry = rollout.choose(rollout.stacks[0])
-        self.q_values = q[0] if allowed is None else np.where(allowed, q[0], _FORBIDDEN)
-        best = layout.actions.best(self.q_values).tolist()
+        q = q[0] if allowed is None else np.where(allowed, q[0], _FORBIDDEN)
+        self.q_values, best = q[seat.entries], layout.actions.best(q).tolist()
         if carry is not None:
             rollout.remember([0], [best], carry)
-        return layout.actions.action(best)
+        return seat.action(best)
 
 
 def _check_has_mask(layout: Layout, mask: Any) -> None:
-    if mask is None and layout.masked and not layout.holds_mask:
+    needed = layout.seats.masks_beside if layout.seats else layout.masked and not layout.holds_mask
+    if mask is None and needed:
         raise InputError(
             "This agent was trained with action masks: call act(observation, mask=...)."
         )

@@ -41,6 +41,7 @@ def train(
     wrappers: Any = None,
     init: Agent | str | Path | None = None,
     data: Any = None,
+    opponent: Any = None,
     callback: Callback | None = None,
     network: Any = None,
     target: Any = None,
@@ -56,11 +57,11 @@ def train(
     gives the first weights and scaling. `callback` gets each log row as a `Progress`, and stops the
     run by returning True. `network`, `target` and `exploration` replace the built-in parts.
     `data` is a log that lies in replay from the start. `ray` is the address of a cluster for the
-    workers. `dqnx.Settings` lists the settings.
+    workers. In a game, `opponent` plays the other seats. `dqnx.Settings` lists the settings.
     """
     folder = None if out is None else RunFolder(out)
     code = {"eval_env": eval_env, "init": init, "wrappers": wrappers, "ray": ray, "data": data}
-    code |= OwnParts(network, target, exploration)._asdict()
+    code |= OwnParts(network, target, exploration)._asdict() | {"opponent": opponent}
     return begin(env, preset, folder, code, settings, callback, progress)
 
 
@@ -153,6 +154,7 @@ def resume(
     eval_env: Any = None,
     wrappers: Any = None,
     env_kwargs: dict[str, Any] | None = None,
+    opponent: Any = None,
     callback: Callback | None = None,
     network: Any = None,
     target: Any = None,
@@ -174,7 +176,7 @@ def resume(
         if manifest.env is None and manifest.data is None:
             raise InputError(f"{home.path} holds a Learner. Open it with dqnx.Learner.load.")
         home.check_resumable()
-        code = {"env": env, "eval_env": eval_env, "env_kwargs": env_kwargs}
+        code = {"env": env, "eval_env": eval_env, "env_kwargs": env_kwargs, "opponent": opponent}
         code["wrappers"] = wrappers or None
         choices.check_needs(manifest, own._asdict() | code)
         for given, stored in (env, manifest.env), (eval_env, manifest.eval_env):
@@ -221,7 +223,7 @@ def _plan_again(
         raise InputError(f"This run has {s.num_envs} envs. Give a function that makes one.")
     source.check_fits(layout, s, "The run", "this env")
     source.examine(layout, s.workers)
-    return plan_with(stack, s, layout, source, code["eval_env"], own, start)
+    return plan_with(stack, s, layout, source, code, own, start)
 
 
 def _refuse_for_fit(**arguments: Any) -> None:

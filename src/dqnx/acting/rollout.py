@@ -86,12 +86,18 @@ class Rollout:
         """Without its tail."""
         return self.stacks[lane][-self._frame_bytes :][: self._seen_bytes]
 
-    def tail(self, lane: int) -> bytes:
-        return self.stacks[lane][-self._frame_bytes :][self._seen_bytes :]
+    def replace_newest(self, lane: int, frame: bytes) -> None:
+        self.stacks[lane] = self.stacks[lane][: -self._frame_bytes] + frame + self.tails(lane)[0]
 
-    def replace_newest(self, lane: int, frame: bytes, tail: bytes | None = None) -> None:
-        tail = self.tail(lane) if tail is None else tail
-        self.stacks[lane] = self.stacks[lane][: -self._frame_bytes] + frame + tail
+    def tails(self, lane: int) -> tuple[bytes, bytes]:
+        """The newest frame's, and the next one's. Older weights made them, so playing an episode
+        again cannot."""
+        return self.stacks[lane][-self._frame_bytes :][self._seen_bytes :], self._next_tails[lane]
+
+    def restore_tails(self, lane: int, newest: bytes, following: bytes) -> None:
+        if self.stacks[lane] and newest:
+            self.stacks[lane] = self.stacks[lane][: -len(newest)] + newest
+        self._next_tails[lane] = following
 
 
 def begun_stacks(model: Model, frames: Shaped[Array, "env words"]) -> Stacks:

@@ -41,9 +41,12 @@ def evaluate(run: str, network: str | None, as_json: bool, **options: Any) -> No
     is_rule = ".py:" in run and not Path(run).exists()
     player = usercode.find(run) if is_rule else _api("load")(run, network=network)
     result = _api("evaluate")(player, **options)
+    seats = getattr(result, "seats", {})
     if as_json:
         lists = {"returns": result.returns.tolist(), "lengths": result.lengths.tolist()}
         lists["info"] = result.info
+        if seats:
+            lists["seats"] = {name: record._asdict() for name, record in seats.items()}
         print(json.dumps({"mean": result.mean, "std": result.std, "capped": result.capped} | lists))
     else:
         print(
@@ -52,6 +55,8 @@ def evaluate(run: str, network: str | None, as_json: bool, **options: Any) -> No
         )
         for name, value in result.info.items():
             print(f"Mean {name} {value:.6g}")
+        for name, (wins, draws, losses) in seats.items() if "points" in result.info else ():
+            print(f"As {name}: {wins} won, {draws} drawn, {losses} lost")
 
 
 def play(run: str, network: str | None, **options: Any) -> None:

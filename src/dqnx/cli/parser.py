@@ -33,6 +33,10 @@ class Parser(argparse.ArgumentParser):
         about = 'put around the env, as "module:Name" or "module:Name(size=5)"; may be repeated'
         self.add_argument("--wrapper", dest="wrappers", action="append", metavar="NAME", help=about)
 
+    def add_opponent(self) -> None:
+        about = "plays a game's other seats: random, a run folder, an agent file or file.py:name"
+        self.add_argument("--opponent", metavar="WHO", help=about)
+
     def add_agent(self) -> None:
         self.add_argument("run", help=_RUN)
         self.add_parts("network")
@@ -106,6 +110,7 @@ def build(show_all: bool = False) -> tuple[Parser, dict[str, Parser]]:
     parser.add_argument("env", help=_ENV)
     parser.add_argument("--out", metavar="DIR", help="the run folder (default: a new one in runs/)")
     parser.add_argument("--ray", metavar="HOST:PORT", help=_RAY)
+    parser.add_opponent()
     parser.add_training(show_all)
 
     parser = command("resume", commands.resume)
@@ -119,15 +124,18 @@ def build(show_all: bool = False) -> tuple[Parser, dict[str, Parser]]:
     parser.add_argument("--eval-env", help="the same for the evaluation env")
     parser.add_argument("--workers", help="processes that step the envs from now on")
     parser.add_argument("--ray", metavar="HOST:PORT", help=_RAY)
+    parser.add_opponent()
     parser.add_parts()
     parser.add_quiet()
 
     parser = command("eval", commands.evaluate)
     parser.add_episodes_of_agent(100)
+    parser.add_opponent()
     parser.add_argument("--json", dest="as_json", action="store_true")
 
     parser = command("play", commands.play)
     parser.add_episodes_of_agent(1)
+    parser.add_opponent()
     parser.add_argument("--video", required=True, metavar="FILE", help="a .gif or .mp4 to write")
 
     parser = command("report", commands.report)

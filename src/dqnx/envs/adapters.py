@@ -7,6 +7,7 @@ from gymnasium import spaces
 from jaxtyping import Array
 
 from dqnx.envs.compiled import CompiledEnv
+from dqnx.envs.games.pgx_games import PgxGame
 from dqnx.errors import InputError, import_extra, nearest
 
 
@@ -34,15 +35,20 @@ class Gymnax(CompiledEnv):
         return state, info["final_observation"], reward, terminated, truncated
 
 
+def from_pgx(name: str, **kwargs: Any) -> Any:
+    pgx = import_extra("pgx", "pgx", f"pgx/{name}")
+    _check_name("pgx", name, pgx.available_envs())
+    env = type(pgx.make(name))(**kwargs) if kwargs else pgx.make(name)
+    if env.num_players > 2:
+        raise InputError(
+            f"pgx/{name} has {env.num_players} players, and dqnx takes pgx's with 1 or 2."
+        )
+    return PgxGame(env) if env.num_players == 2 else Pgx(name, env)
+
+
 class Pgx(CompiledEnv):
-    def __init__(self, name: str, **kwargs: Any):
-        pgx = import_extra("pgx", "pgx", f"pgx/{name}")
-        _check_name("pgx", name, pgx.available_envs())
-        self.env = pgx.make(name)
-        if kwargs:
-            self.env = type(self.env)(**kwargs)
-        if self.env.num_players != 1:
-            raise InputError(f"pgx/{name} has {self.env.num_players} players; DQN plays alone.")
+    def __init__(self, name: str, env: Any):
+        self.env = env
         self.observation_space = spaces.Box(0, 1, self.env.observation_shape, np.bool_)  # type: ignore[arg-type]
         self.action_space = spaces.Discrete(self.env.num_actions)
         # MinAtar allows every action, and its agents should play the original with no mask.
@@ -65,4 +71,4 @@ def _check_name(library: str, name: str, known: Any) -> None:
         raise InputError(f"{library} has no env {name!r}.{nearest(name, known)}")
 
 
-ADAPTERS: dict[str, Any] = {"gymnax": Gymnax, "pgx": Pgx}
+ADAPTERS: dict[str, Any] = {"gymnax": Gymnax, "pgx": from_pgx}

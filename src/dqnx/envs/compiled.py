@@ -14,7 +14,7 @@ from jaxtyping import Array, Float
 from dqnx.envs import goals
 from dqnx.envs.base import Outcome, Pool, Source
 from dqnx.errors import BadValue
-from dqnx.replay.flags import ENDED, TERMINAL
+from dqnx.replay.flags import ENDED, HANDED_OVER, TERMINAL
 from dqnx.replay.hindsight import Goals
 from dqnx.settings import Settings, Task
 from dqnx.spaces import Layout, Part, checks
@@ -45,6 +45,10 @@ class CompiledEnv(abc.ABC):
         """One flag for each action, or None if all are always allowed."""
         return None
 
+    def hands_over(self, before: Any, after: Any) -> Any:
+        """In a zero-sum game for two: whether the step has made it the opponent's turn."""
+        return False
+
 
 def _key(seed: Any) -> Array:
     return stream_key(seed, ENV, 0)
@@ -67,10 +71,12 @@ class Framed:
         return self._typed(state), *self._frame(state, observation, ended=False)
 
     def step(self, state: Any, action: Array, key: Array) -> tuple[Any, Array, Array, Array, Fault]:
+        before = state
         state, seen, reward, terminated, truncated = self.env.step(state, self._action(action), key)
         flags = jnp.where(terminated, TERMINAL | ENDED, jnp.where(truncated, ENDED, 0))
         (frame, fault), reward = self._frame(state, seen, flags > 0), jnp.float32(reward)
         fault = _unless(jnp.abs(reward) < checks.MAX_REWARD, fault, _BAD_REWARD, 0, reward)
+        flags |= HANDED_OVER * self.env.hands_over(before, state)
         return self._typed(state), frame, reward, flags, fault
 
     def complaint(self, fault: Any) -> BadValue:

@@ -11,6 +11,8 @@ from dqnx import usercode
 from dqnx.envs.adapters import ADAPTERS
 from dqnx.envs.base import Source
 from dqnx.envs.compiled import CompiledEnv, CompiledSource
+from dqnx.envs.games.rules import Game, rules_of
+from dqnx.envs.games.source import GameSource
 from dqnx.envs.gym import GymSource
 from dqnx.errors import InputError, import_extra, missing_extra, nearest
 from dqnx.settings.env_kwargs import check_present
@@ -62,7 +64,7 @@ def _open(env: Any, env_kwargs: dict[str, Any], wrappers: Wrappers) -> Source:
 
 def _wrapped(make: Any, wrappers: Wrappers, /, **kwargs: Any) -> Any:
     env = make(**kwargs)
-    if wrappers and isinstance(env, CompiledEnv):
+    if wrappers and isinstance(env, CompiledEnv | Game):
         raise InputError("An env in JAX takes no wrappers. Write them into a CompiledEnv.")
     for wrapper in wrappers:
         try:
@@ -143,6 +145,8 @@ def _from_instance(name: str, env: Any, make: Any, public: bool) -> Source:
             f"{type(env).__name__} is a vector of envs, and dqnx makes its own. "
             "Give one env, or a function that makes one, and set num_envs."
         )
+    if rules_of(env):
+        return GameSource(name, env, make, public)
     if isinstance(env, CompiledEnv):
         return CompiledSource(name, env, public)
     return GymSource(name, env, make, public)
@@ -150,4 +154,5 @@ def _from_instance(name: str, env: Any, make: Any, public: bool) -> Source:
 
 def is_env(thing: Any) -> bool:
     needed = ("reset", "step", "observation_space", "action_space")
-    return not isinstance(thing, type) and all(hasattr(thing, name) for name in needed)
+    usual = not isinstance(thing, type) and all(hasattr(thing, name) for name in needed)
+    return usual or isinstance(thing, Game)

@@ -7,6 +7,7 @@ import numpy as np
 
 from dqnx.agent import Agent
 from dqnx.evaluation.episodes import REPEATED_STEPS, Evaluation, Evaluator
+from dqnx.evaluation.matches import Matches
 from dqnx.seeds import derive_seed
 from dqnx.storage.metrics import EVAL_INFO, Row
 
@@ -27,7 +28,7 @@ SCORE_SHARE, RANDOM_SHARE = 0.5, 0.25
 class Judge:
     """`risk` is what one unlucky step can cost. An agent that has not met it yet may still."""
 
-    def __init__(self, evaluator: Evaluator, seed: int, episodes: int):
+    def __init__(self, evaluator: Evaluator | Matches, seed: int, episodes: int):
         self.evaluator, self.seed, self.episodes = evaluator, seed, episodes
         self._exact: dict[int, Evaluation] = {}  # by step, where playing again would add nothing
         self._began, self._allowance = 0, math.inf
@@ -99,6 +100,10 @@ class Judge:
             if returns.mean() < target:
                 return False
         return len(returns) >= self.episodes and returns.mean() - 2 * _error(returns) >= target
+
+    def prefers(self, agent: Agent, leader: Agent, row: Row) -> bool:
+        """Of equal scores, the later agent has learned more."""
+        return (agent.score, agent.step) >= (leader.score, leader.step)
 
     def playoff(self, last: Agent, leader: Agent, risk: float) -> float | None:
         """The top of many noisy scores is usually lucky, and the last agent has learned more.

@@ -97,10 +97,8 @@ class PythonFeed(Feed):
         self._begin(sorted(playing))
         while playing := {env for env in playing if self._retraces(env, trails[env])}:
             self._replay_step({env: self._next_action(env, trails[env]) for env in playing})
-        # Older weights made the carries, so playing again cannot.
-        for env, tail in enumerate(snapshot["tails"] or ()):
-            if self._rollout.stacks[env]:
-                self._rollout.replace_newest(env, self._rollout.newest(env), tail.tobytes())
+        for env, tails in enumerate(snapshot["tails"] or ()):
+            self._rollout.restore_tails(env, *map(np.ndarray.tobytes, tails))
         if cut := sum(not self._rollout.stacks[env] for env in trails):
             logging.getLogger("dqnx").warning(
                 "The env's state could not be rebuilt, so %d open %s ended as truncated.",
@@ -123,10 +121,11 @@ class PythonFeed(Feed):
             self._seeds[env] = self._seed(env)
             self.pool.expect(env, self._seeds[env])
 
-    def _tails(self) -> list[np.ndarray] | None:
+    def _tails(self) -> list[list[np.ndarray]] | None:
         if self.state.pair.actor.model.tail is None:
             return None
-        return [np.frombuffer(self._rollout.tail(env), np.uint8) for env in range(self.pool.size)]
+        each = map(self._rollout.tails, range(self.pool.size))
+        return [[np.frombuffer(tail, np.uint8) for tail in tails] for tails in each]
 
     def _next_action(self, env: int, wanted: list[int]) -> Index:
         at = len(self._trails[env])

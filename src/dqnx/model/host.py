@@ -140,6 +140,7 @@ class HostQ:
 
     def _as_q(self, rows: Any) -> np.ndarray:
         per_action, unit = self._model.head.outputs, self._scaling.unit
+        rows = self._network.across_bins(rows)
         if per_action > 1:
             rows = rows.reshape(len(rows), -1, per_action).mean(-1)
         if self._dueling:

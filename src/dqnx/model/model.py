@@ -179,7 +179,7 @@ class Model:
 
     def _new_network(self, key: Array) -> QNetwork:
         pictures = tuple(encoder.feeds for encoder in self.encoders if encoder.is_picture)
-        actions, outputs = self.layout.actions.count, self.head.outputs
+        actions, outputs = self.layout.actions, self.head.outputs
         return QNetwork(
             self.shapes, pictures, actions, outputs, self.architecture, self.make_torso, key
         )

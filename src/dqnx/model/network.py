@@ -7,9 +7,11 @@ from typing import Any, NamedTuple, final
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from dqnx.errors import InputError
+from dqnx.model.bins import has_bins, smoothed
 from dqnx.model.layers import (
     Conv,
     Dense,
@@ -23,6 +25,7 @@ from dqnx.model.layers import (
 )
 from dqnx.model.memory import Carry, Memory, Recall
 from dqnx.settings.architecture import Architecture
+from dqnx.spaces import Actions
 from dqnx.xla.convolution import output_side
 
 # By name: "vector" [features], and "image0", "image1", ... [height, width, channels].
@@ -99,17 +102,20 @@ class QNetwork(eqx.Module):
     novelty: Dense | None
     actions: int = eqx.field(static=True)
     dueling: bool = eqx.field(static=True)
+    bins: tuple[Actions, float] | None = eqx.field(static=True)  # and the weight of their orders
 
     def __init__(
         self,
         shapes: Shapes,
         pictures: tuple[str, ...],
-        actions: int,
+        choices: Actions,
         per_action: int,
         s: Architecture,
         make_torso: TorsoMaker | None,
         key: Array,
     ):
+        actions = choices.count
+        self.bins = (choices, s.bin_detail) if s.bin_detail and has_bins(choices) else None
         torso_key, embedding_key, output_key = jax.random.split(key, 3)
         example = {name: jax.ShapeDtypeStruct((1, *shape), "f4") for name, shape in shapes.items()}
         try:
@@ -149,19 +155,31 @@ class QNetwork(eqx.Module):
             assert recall is not None
             features, carry = self.memory(features, recall)
         if self.embedding is None:
-            outputs = self.output(features, key)
+            outputs = self.applied_output(key)(features)
             outputs = outputs.reshape(len(outputs), self.actions + self.dueling, -1)
         else:
             assert fractions is not None
             # A batch shares its fractions, so a large one is better served by folding their
             # embedding into the weight. einsum picks the order.
-            weight, bias = self.output.drawn(key)
+            weight, bias = self.applied_output(key).drawn(None)
             outputs = jnp.einsum("bf,qf,fa->baq", features, self.embed(fractions), weight)
             outputs += bias[:, None]
         if self.dueling:  # Wang et al. 2016
             value, advantages = outputs[:, :1], outputs[:, 1:]
             outputs = value + advantages - advantages.mean(1, keepdims=True)
         return Forward(outputs, features, carry, self.novelty and self.novelty(features))
+
+    def applied_output(self, key: Array | None = None) -> Dense:
+        """The output layer as plain weights."""
+        return Dense(*map(self.across_bins, self.output.drawn(key)))
+
+    def across_bins(self, weights: Any) -> Any:
+        if self.bins is None:
+            return weights
+        xp = np if isinstance(weights, np.ndarray) else jnp
+        by_action = weights.reshape(*weights.shape[:-1], self.actions + self.dueling, -1)
+        value, advantages = xp.split(by_action, [int(self.dueling)], -2)
+        return xp.concatenate([value, smoothed(advantages, *self.bins)], -2).reshape(weights.shape)
 
     def embed(self, fractions: Float[Array, " quantiles"]) -> Float[Array, "quantiles features"]:
         """Dabney et al. 2018, equation 4."""

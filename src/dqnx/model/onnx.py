@@ -132,11 +132,11 @@ def _layers(g: Graph, chain: Any, x: str, shape: Shape | None) -> str:
 def _outputs(g: Graph, network: QNetwork, head: Any, features: str) -> str:
     rows = network.actions + network.dueling
     if network.embedding is None:
-        x = g.reshape(_dense(g, network.output, features, None), rows, head.outputs)
+        x = g.reshape(_dense(g, network.applied_output(), features, None), rows, head.outputs)
     else:
         embedded = np.asarray(network.embed(head.fractions()))
         x = g.op("Mul", g.reshape(features, 1, embedded.shape[1]), embedded)
-        x = g.op("Transpose", _dense(g, network.output, x, None), perm=[0, 2, 1])
+        x = g.op("Transpose", _dense(g, network.applied_output(), x, None), perm=[0, 2, 1])
     if network.dueling:
         value, advantages = g.slice(x, 1, 0, 1), g.slice(x, 1, 1, rows)
         centred = g.op("Sub", advantages, g.op("ReduceMean", advantages, axes=[1]))

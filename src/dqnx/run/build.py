@@ -17,12 +17,14 @@ from dqnx.learning.novelty import Novelty
 from dqnx.learning.optimizers import Optimizer
 from dqnx.learning.pace import Pace
 from dqnx.learning.statistics import Statistics
+from dqnx.learning.team import TeamDifference
 from dqnx.learning.terms import TemporalDifference
 from dqnx.model.model import Model, model_of
 from dqnx.replay import samplers
 from dqnx.replay.hindsight import Goals, Hindsight
 from dqnx.replay.readers import NStep, Reader, Sequences
 from dqnx.replay.ring import Ring
+from dqnx.replay.teammates import Teammates
 from dqnx.run import plateau
 from dqnx.run.cadence import Cadence
 from dqnx.settings import Settings
@@ -33,14 +35,14 @@ from dqnx.usercode import OwnParts
 
 
 def actor_learner(
-    layout: Layout, s: Settings, own: OwnParts, goals: Goals | None = None
+    layout: Layout, s: Settings, own: OwnParts, goals: Goals | None = None, lanes_per_env: int = 1
 ) -> ActorLearner:
     network, rule, exploration = (usercode.find(part) for part in own)
     model = model_of(layout, s, None if network is None else _callable("network", network))
     explorer = explorer_of(s) if exploration is None else _own_explorer(exploration)
     rule = rule_of(s) if rule is None else _OwnFunction(_callable("target", rule))
     actor = Actor(model, explorer, epsilon_of(s))
-    return ActorLearner(actor, _learner(model, s, rule, goals), s.clip_rewards)
+    return ActorLearner(actor, _learner(model, s, rule, goals, lanes_per_env), s.clip_rewards)
 
 
 def epsilon_of(s: Settings) -> Epsilon:
@@ -67,12 +69,12 @@ def rule_of(s: Settings) -> bellman.TargetRule:
     return bellman.double if s.double else bellman.plain
 
 
-def reader_of(s: Settings) -> NStep | Sequences:
+def reader_of(s: Settings, has_absences: bool = False) -> NStep | Sequences:
     if s.sequence_length:
         return Sequences(s.gamma, s.sequence_length, s.trace_decay, s.n_steps_greedy)
     shortest = min(s.n_steps_floor, s.n_steps) if s.n_steps_period else s.n_steps
     length = Ramp(s.n_steps, shortest, over=(s.n_steps - shortest) * s.n_steps_period)
-    return NStep(s.gamma, length, s.n_steps_greedy)
+    return NStep(s.gamma, length, s.n_steps_greedy, has_absences)
 
 
 def target_network_of(s: Settings) -> targets.TargetNetwork:
@@ -111,14 +113,22 @@ def cadence_of(s: Settings) -> Cadence:
     )
 
 
-def _learner(model: Model, s: Settings, rule: bellman.TargetRule, goals: Goals | None) -> QLearner:
+def _learner(
+    model: Model, s: Settings, rule: bellman.TargetRule, goals: Goals | None, lanes_per_env: int
+) -> QLearner:
     # Steps are stored a chunk at a time, and a chunk ends wherever updates may fall due.
-    chunk = 1 if s.train_freq % s.num_envs else s.train_freq // s.num_envs
+    lanes = s.num_envs * lanes_per_env
+    chunk = 1 if s.train_freq % lanes else s.train_freq // lanes
     frames, rows = (model.words, model.layout.word), model.layout.actions.rows
-    ring = Ring(s.buffer_size, s.num_envs, chunk, s.frame_stack, *frames, s.forget_first, rows)
-    reader: Reader = reader_of(s)
+    ring = Ring(s.buffer_size, lanes, chunk, s.frame_stack, *frames, s.forget_first, rows)
+    inner = reader_of(s, has_absences=lanes_per_env > 1)
+    reader: Reader = inner
+    values = TemporalDifference(rule)
+    if s.players == "team":
+        reader = Teammates(inner, lanes_per_env)
+        values = TeamDifference(rule, lanes_per_env, inner.span)
     if goals:
-        reader = Hindsight(reader_of(s), goals, s.hindsight_share)
+        reader = Hindsight(inner, goals, s.hindsight_share)
     sampler: samplers.Sampler = samplers.Uniform()
     if s.prioritized:
         beta = Ramp(s.priority_beta, 1.0, s.priority_beta_steps)
@@ -129,7 +139,7 @@ def _learner(model: Model, s: Settings, rule: bellman.TargetRule, goals: Goals |
         ring=ring,
         sampler=sampler,
         reader=reader,
-        terms=(TemporalDifference(rule), *[Novelty()] * s.novelty, *conservative),
+        terms=(values, *[Novelty()] * s.novelty, *conservative),
         target_network=target_network_of(s),
         augmentation=augmentation_of(s),
         optimizer=optimizer_of(s),

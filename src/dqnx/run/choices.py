@@ -91,6 +91,6 @@ def check_needs(manifest: Manifest, given: dict[str, Any]) -> None:
                 f"This run used {name}={was}. Files hold no code, and none that they name is run: "
                 f"give it again with {name}=... or {flag}."
             )
-    for name in {*OwnParts._fields, "wrappers"} - manifest.needs.keys():
+    for name in {*OwnParts._fields, "wrappers", "opponent"} - manifest.needs.keys():
         if given.get(name) is not None:
             raise InputError(f"This run began without {name}=, and cannot change to one.")

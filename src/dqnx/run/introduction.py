@@ -38,6 +38,8 @@ def introduce(plan: Plan, folder: Path | None) -> Iterator[str]:
     elif source.habits.own_order and s.num_envs == 1:
         reason = ", since it ignores its seed and each copy would play the same episodes"
     yield f"{settings}, on {copies} of the env{reason}."
+    if plan.contest:
+        yield plan.contest.describe()
     if s.workers:
         where = f"on the Ray cluster at {source.cluster}" if source.cluster else "on this machine"
         yield f"The envs step in worker processes {where} (workers={s.workers})."

@@ -32,7 +32,7 @@ class Loop:
         self.recorder, self.display, self.callback = recorder, display, callback
         self.stop = StopRequest(may_break=lambda: self._waiting and self.feed.whole)
         self._waiting = False
-        self._open_episodes = np.zeros((2, s.num_envs))
+        self._open_episodes = np.zeros((2, plan.pair.learner.ring.num_envs))
         with contextlib.ExitStack() as stack:
             self.feed = stack.enter_context(contextlib.closing(plan.open_feed()))
             self.state = self.feed.state
@@ -138,6 +138,8 @@ class Loop:
         # Nothing is marked as done until the evaluation, which can be abandoned, is over.
         open_episodes = self._open_episodes.copy()
         row = tally.summarize(bytes(self.feed.events), open_episodes)
+        if self.plan.settings.players == "rivals":  # What one wins, another loses.
+            row.pop("exploring_return", None)
         row |= metrics.mean_numbers(self.feed.endings, metrics.INFO)
         hopeful = cadence.target_may_be_met(self.recorder.rows, row, steps - marks.evaluated)
         if evaluates or (hopeful and not busy):
@@ -164,8 +166,8 @@ class Loop:
             solved = False
             if target is not None and row["eval_return"] >= target:
                 solved = self.ranker.confirms(agent, target, _risk([*self.recorder.rows, tallied]))
-        # Of equal scores, the later agent has learned more.
-        if solved or not leader or (agent.score, agent.step) >= (leader.score, leader.step):
+            leads = solved or not leader or self.ranker.prefers(agent, leader, row)
+        if leads:
             self.recorder.keep_leader(agent)
         self.marks.evaluated, self.marks.solved = agent.step, solved
         self.marks.evaluation_steps += played

@@ -8,6 +8,7 @@ from typing import Any
 from dqnx.agent import Agent
 from dqnx.envs.base import Source
 from dqnx.envs.compiled import CompiledSource, Framed
+from dqnx.envs.games.source import GameSource
 from dqnx.envs.sources import open_source
 from dqnx.errors import InputError
 from dqnx.evaluation.episodes import Evaluator
@@ -26,6 +27,7 @@ from dqnx.logs.frames import framed
 from dqnx.model.model import Policy
 from dqnx.reports.diagnosis import Log
 from dqnx.run import build, choices, plateau
+from dqnx.run.contest import Contest
 from dqnx.run.recorder import board_writer
 from dqnx.settings import Settings, check_preset, parse_settings
 from dqnx.settings.env_kwargs import objects_in
@@ -51,6 +53,7 @@ class Plan:
     side_effects: tuple[str, ...] = ()
     logged: Episodes | None = None  # steps that lie in replay from the start
     data: str | None = None  # their name
+    contest: Contest | None = None  # if the env is a game
 
     @property
     def shares_env(self) -> bool:
@@ -65,6 +68,8 @@ class Plan:
         apart = self.eval_source is not self.source
         needs |= needs_of(self.source, "env")
         needs |= needs_of(self.eval_source, "eval_env") if apart else {}
+        if self.contest and self.contest.opponent_name:
+            needs["opponent"] = self.contest.opponent_name
         if objects := objects_in(s.env_kwargs):
             needs["env_kwargs"] = f"{{{', '.join(objects)}}}"
         eval_env = self.eval_source.name if apart else None
@@ -76,13 +81,18 @@ class Plan:
         state = RunState(self.pair, s.seed, self.start.policy if self.start else None)
         if self.logged:
             fill_replay(state, self.logged)
+        if self.contest:
+            return self.contest.open_feed(state)
         if isinstance(source, CompiledSource):
             return CompiledFeed(state, Framed(source.env, self.layout))
         pool = source.pool(self.layout, s, s.num_envs)
         return PythonFeed(Stepper(state, s.overlap), pool, source.replayable)
 
     def open_judge(self, stack: contextlib.ExitStack, stop: StopRequest) -> tuple[Judge, Judge]:
-        judge = open_env_judge(self.eval_source, self.layout, self.settings, stack, stop)
+        if self.contest:
+            judge = self.contest.open_judge(self.eval_source, stack, stop)
+        else:
+            judge = open_env_judge(self.eval_source, self.layout, self.settings, stack, stop)
         return judge, judge
 
     def has_levelled_off(self, log: Columns, steps: int, usual_steps: int) -> bool:
@@ -96,6 +106,8 @@ class Plan:
         )
 
     def with_log(self, logged: Episodes, name: str) -> "Plan":
+        if self.contest:
+            raise InputError("data= is a log of one player, and cannot join a game.")
         learner = self.pair.learner
         given = math.prod(stored_steps(len(logged), learner.ring.num_envs, learner.model))
         pair = dataclasses.replace(self.pair, given_steps=given)
@@ -117,6 +129,8 @@ def plan_run(
         open_source(env, given.get("env_kwargs", {}), code.get("wrappers"))
     )
     source.cluster = code.get("ray")
+    if code.get("opponent") is not None and isinstance(source, GameSource):
+        given = {"players": "independent"} | given
     reading = reading or choices.choose_reading(source, given, start)
     source.examine(source.layout(Settings(), reading), given.get("workers", 0), training=True)
     s = choices.choose_settings(source, reading, preset, given, own, start)
@@ -137,7 +151,7 @@ def plan_run(
     if log:
         logged = framed(log, dataclasses.replace(layout, actions=known.actions))
         s = choices.with_room_for(logged, s, "buffer_size" in given, beside=s.buffer_size)
-    plan = plan_with(stack, s, layout, source, code.get("eval_env"), own, start)
+    plan = plan_with(stack, s, layout, source, code, own, start)
     plan = plan.with_log(logged, log.name) if log else plan
     return dataclasses.replace(plan, preset=preset, side_effects=effects)
 
@@ -147,7 +161,7 @@ def plan_with(
     s: Settings,
     layout: Layout,
     source: Source,
-    eval_env: Any,
+    code: dict[str, Any],
     own: OwnParts,
     start: Agent | None,
 ) -> Plan:
@@ -158,7 +172,7 @@ def plan_with(
         raise InputError(f"A run takes at most {MAX_UPDATES:,} updates. Lower gradient_steps.")
     if s.tensorboard:
         board_writer()
-    eval_source = source
+    eval_source, eval_env = source, code.get("eval_env")
     # An `eval_env` gets no `env_kwargs`, so it is the training env only where there are none.
     same = eval_env is source.given or (isinstance(eval_env, str) and eval_env == source.name)
     if eval_env is not None and (s.env_kwargs or not same):
@@ -166,8 +180,10 @@ def plan_with(
         eval_source.cluster = source.cluster
         eval_source.check_fits(layout, s, "The env", "eval_env")
         eval_source.examine(layout)
-    pair = build.actor_learner(layout, s, own, source.goals(layout) if s.hindsight else None)
-    return Plan(s, layout, source, eval_source, pair, own, start)
+    contest = Contest.of(source, layout, s, code.get("opponent"))
+    goals = source.goals(layout) if s.hindsight else None
+    pair = build.actor_learner(layout, s, own, goals, contest.lanes_per_env if contest else 1)
+    return Plan(s, layout, source, eval_source, pair, own, start, contest=contest)
 
 
 def open_env_judge(

@@ -22,6 +22,9 @@ class Ranker(Scorer, Protocol):
 
     def confirms(self, agent: Agent, target: float, risk: float) -> bool: ...
 
+    def prefers(self, agent: Agent, leader: Agent, row: Row) -> bool:
+        """Whether it takes the leader's place. What that rests on is added to its `row`."""
+
     def playoff(self, last: Agent, leader: Agent, risk: float) -> float | None: ...
 
 

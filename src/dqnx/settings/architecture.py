@@ -19,6 +19,7 @@ class Architecture:
     memory_units: int
     memory_width: int
     novelty: bool
+    bin_detail: float
     dueling: bool
     noisy: bool
     head: str

@@ -65,6 +65,9 @@ class Settings:
     read_as: str | dict[str, str] | None = _run(  # noqa: RUF009
         None, "Read the observation as numbers, symbols or image; or one of those for each key."
     )
+    players: Literal["alone", "rivals", "team", "independent"] = _run(
+        "alone", "How a game's seats learn. By default, as its rewards show in random play."
+    )
     workers: int = _run(0, "Processes that step slow envs.", 0, 1024, at_0="this one")
     eval_every: int = _run(10_000, "Period of greedy evaluation.", at_0="off", drops="eval_share")
     eval_share: float = _run(
@@ -185,6 +188,13 @@ class Settings:
         5, "Values for each dimension of a continuous action.", 2, 1024, drops="bin_power"
     )
     bin_power: float = _actions(1.0, "Above 1, the bins lie closer together near 0.", 1, 8)
+    bin_detail: float = _actions(
+        0.0,
+        "Q over the bins is a polynomial, each order weighted this much less.",
+        0,
+        1,
+        at_0="off",
+    )
     max_joint_actions: int = _actions(
         4096, "With more combinations, each dimension has its own row of Q-values.", 0, 1 << 20
     )
@@ -252,5 +262,5 @@ EVERYDAY = (
     *("eval_every", "eval_episodes", "checkpoint_every", "tensorboard"),
     *("gamma", "learning_rate", "batch_size", "buffer_size", "n_steps"),
     *("epsilon_end", "epsilon_steps", "net_arch", "frame_stack", "head"),
-    *("memory", "novelty", "hindsight", "bins"),
+    *("memory", "novelty", "hindsight", "bins", "players"),
 )

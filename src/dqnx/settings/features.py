@@ -8,7 +8,7 @@ from dqnx.settings.presets import Values
 if TYPE_CHECKING:
     from dqnx.settings.resolution import Task
 
-FEATURES = ("memory", "novelty", "hindsight")
+FEATURES = ("memory", "novelty", "hindsight", "players")
 
 ROWS: Values = {"max_joint_actions": 32}
 CONTINUOUS: Values = {"bins": 7, "bin_power": 2.0, "max_joint_actions": 0}
@@ -22,6 +22,57 @@ GOALS: Values = {
     "held_actions": 0.0,
 }
 NOVELTY: Values = {"n_steps": 1, "n_steps_period": 0, "held_actions": 0.0}
+GAME: Values = {"eval_episodes": 40, "eval_every": 50_000, "steps": 1_000_000, "held_actions": 0.0}
+TEAM: Values = {
+    "sequence_length": 8,
+    "batch_size": 256,
+    "train_freq": 256,
+    "gradient_steps": 8,
+    "target_update_interval": 256,
+    "epsilon_steps": 200_000,
+    "epsilon_end": 0.05,
+    "value_size": 2.0,
+    "learning_rate_steps": 1_000_000,
+}
+# The score against random play soon levels off, while the play goes on improving.
+RIVALS: Values = {
+    "auto_stop": False,
+    "n_steps": 2,
+    "n_steps_period": 0,
+    "epsilon_end": 0.2,
+    "value_size": 2.0,
+    "batch_size": 128,
+    "train_freq": 256,
+    "gradient_steps": 8,
+    "target_update_interval": 256,
+    "learning_rate_steps": 1_000_000,
+}
+# In JAX a move costs less than learning from it, so each is learned from about twice.
+COMPILED_RIVALS: Values = {
+    "steps": 20_000_000,
+    "num_envs": 256,
+    "conv_arch": (),
+    "net_arch": (256, 256),
+    "prioritized": False,
+    "double": False,
+    "sequence_length": 8,
+    "trace_decay": 0.7,
+    "batch_size": 256,
+    "train_freq": 2048,
+    "gradient_steps": 16,
+    "buffer_size": 200_000,
+    "learning_starts": 4096,
+    "target_update_interval": 2048,
+    "tau": 1.0,
+    "averaging": 0.02,
+    "learning_rate_steps": 20_000_000,
+    "epsilon_end": 0.05,
+    "temperature": 0.2,
+    "eval_every": 2_000_000,
+    "log_every": 200_000,
+    "checkpoint_every": 2_000_000,
+}
+GAME_LANES = 64
 MEMORY: Values = {"sequence_length": 64, "trace_decay": 0.9, "value_size": 1.0, "memory_units": 64}
 MEMORY_VECTOR: Values = {
     "net_arch": (),
@@ -45,7 +96,18 @@ def feature_defaults(task: "Task", given: Mapping[str, Any]) -> Iterator[Values]
         yield WIDE
     if task.goals and given.get("hindsight", True):
         yield GOALS
+    if task.seats:
+        yield from _game_defaults(task, given)
     if given.get("novelty"):
         yield NOVELTY
     if given.get("memory"):
         yield MEMORY | (MEMORY_VECTOR if is_vector else {})
+
+
+def _game_defaults(task: "Task", given: Mapping[str, Any]) -> Iterator[Values]:
+    players = given.get("players", task.players)
+    yield GAME | {"num_envs": max(GAME_LANES // task.seats, 1)}
+    yield RIVALS if players == "rivals" else TEAM
+    remembers = given.get("memory") or given.get("frame_stack", 1) > 1
+    if players == "rivals" and task.compiled_game and not remembers:
+        yield COMPILED_RIVALS

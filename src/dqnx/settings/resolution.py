@@ -40,6 +40,9 @@ class Task:
     dimensions: int = 1  # of an action
     joint_masks: bool = False  # with a flag for each combination of those
     goals: bool = False
+    seats: int = 0  # of a game
+    players: str = "alone"  # as its rewards show
+    compiled_game: bool = False
     slow: bool = False  # a step takes milliseconds
     workers: int = 0  # the most that would make it quicker
     on_cluster: bool = False
@@ -115,6 +118,7 @@ def _layered(
         SLOW_RUN[task.kind] if slow else {},
         # Memory learns from few, long batches, at a pace of its own.
         SLOW_LEARNING[task.kind] if slow and not given.get("memory") else {},
+        {"players": task.players},
         *(feature_defaults(task, given) if default else ()),
         {"sequence_length": 32} if given.get("memory") and not default else {},
         {"num_envs": processes} if task.shared or task.own_order else {},
@@ -137,9 +141,10 @@ def _layered(
     if "workers" not in given:
         values["workers"] = _workers(task, values["num_envs"])
     envs, period = values["num_envs"], values["train_freq"]
-    if "train_freq" not in given and period >= 4 * envs:
+    lanes = envs * (task.seats or 1)
+    if "train_freq" not in given and (period >= 4 * envs or task.seats):
         # Whole rounds of the envs make one call into JAX for a block, and not one for each round.
-        values["train_freq"] = round(period / envs) * envs
+        values["train_freq"] = max(round(period / lanes), 1) * lanes
     if values["gradient_steps"] == -1:
         values["gradient_steps"] = values["train_freq"]
     for dropped in {DECLARED[name].metadata["drops"] for name in given} - {"", *given}:
@@ -176,7 +181,7 @@ def _check(s: Settings, task: Task) -> None:
     refusals = [
         (s.gradient_steps == 0, "gradient_steps is 0, so no update would happen."),
         (
-            s.buffer_size < max(s.train_freq, s.num_envs),
+            s.buffer_size < max(s.train_freq, s.num_envs * (task.seats or 1)),
             f"buffer_size ({s.buffer_size}) must hold the steps between two blocks of updates: "
             f"raise it, or lower train_freq ({s.train_freq}) and num_envs ({s.num_envs}).",
         ),
@@ -195,6 +200,14 @@ def _check(s: Settings, task: Task) -> None:
         (
             s.memory and not s.sequence_length,
             "memory is learned from sequences, so sequence_length must be above 0.",
+        ),
+        (
+            (s.players == "alone") != (not task.seats),
+            f"players cannot be {s.players}: the env is {'a' if task.seats else 'no'} game.",
+        ),
+        (
+            s.players == "team" and s.head == "categorical",
+            "A team adds its members' values, which the categorical head's outputs are not.",
         ),
         (support.count(None) == 1, "Give both v_min and v_max, or neither."),
         (

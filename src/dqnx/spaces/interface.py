@@ -6,6 +6,7 @@ from typing import Any
 from dqnx.errors import InputError
 from dqnx.settings import Settings, Task
 from dqnx.spaces.action_spaces import actions_of, is_continuous
+from dqnx.spaces.actions import Actions
 from dqnx.spaces.layout import Layout
 from dqnx.spaces.meeting import met
 from dqnx.spaces.parts import MAX_GRID_SIDE, Part, kind_of, name_of
@@ -22,10 +23,13 @@ class Interface:
     def parts(self, read_as: ReadAs = None) -> tuple[Part, ...]:
         return parts_of(self.observation_space, read_as, self.first_observation)
 
+    def actions(self, s: Settings) -> Actions:
+        return actions_of(self.action_space, s)
+
     def task(self, parts: tuple[Part, ...]) -> Task:
         kind = kind_of(parts)
         large = any(part.role == "board" and min(part.sides) > MAX_GRID_SIDE for part in parts)
-        sizes = actions_of(self.action_space, Settings()).sizes
+        sizes = self.actions(Settings()).sizes
         lengths = [part.size for part in parts if part.is_mask]
         lengths += getattr(self.first_mask, "shape", None) or [len(self.first_mask or ())]
         return Task(
@@ -40,13 +44,13 @@ class Interface:
         """With `parts`, the observation is read as those have decided."""
         parts = parts or self.parts(s.read_as)
         masked = self.masked or any(part.is_mask for part in parts)
-        return Layout(parts, actions_of(self.action_space, s), masked, s.max_image_size)
+        return Layout(parts, self.actions(s), masked, s.max_image_size)
 
     def layout_for(self, layout: Layout, s: Settings) -> Layout:
         """An agent's layout in this env. Only one that was made from a log changes."""
         if not layout.log:
             return layout
-        return met(layout, self.space_seen(s), actions_of(self.action_space, s), self.masked)
+        return met(layout, self.space_seen(s), self.actions(s), self.masked)
 
     def check_fits(self, layout: Layout, s: Settings, who: str, where: str) -> None:
         """Refuses a layout that was made for other spaces."""
@@ -56,7 +60,7 @@ class Interface:
             except InputError as error:
                 raise InputError(f"{who} does not fit {where}: {error}") from error
             return
-        leaves, actions = dict(leaves_of(self.space_seen(s))), actions_of(self.action_space, s)
+        leaves, actions = dict(leaves_of(self.space_seen(s))), self.actions(s)
         same_leaves = list(leaves) == [part.path for part in layout.parts]
         if (
             same_leaves

@@ -17,6 +17,7 @@ from dqnx.spaces import checks
 from dqnx.spaces.actions import Actions
 from dqnx.spaces.parts import Part
 from dqnx.spaces.rows import LogForm
+from dqnx.spaces.seats import Seats
 
 
 class Field(NamedTuple):
@@ -44,6 +45,7 @@ class Layout:
     masked: bool = False
     max_image_size: int = 0
     log: LogForm | None = None  # if it was made from one
+    seats: Seats | None = None  # of a game
 
     def __post_init__(self) -> None:
         for part in self._mask_parts:
@@ -65,7 +67,10 @@ class Layout:
         parts = tuple(Part(**tuples(part)) for part in stored["parts"])
         actions = Actions(**tuples(stored["actions"]))
         log = LogForm(**tuples(stored["log"])) if stored.get("log") else None
-        return cls(parts, actions, stored["masked"], stored["max_image_size"], log)
+        if seats := stored.get("seats"):
+            kinds = tuple(Actions(**tuples(each)) for each in seats["actions"])
+            seats = dataclasses.replace(Seats(**tuples(seats)), actions=kinds)
+        return cls(parts, actions, stored["masked"], stored["max_image_size"], log, seats or None)
 
     @functools.cached_property
     def fields(self) -> tuple[Field, ...]:
@@ -180,10 +185,7 @@ class Layout:
         return slice(start // self.word.itemsize, (start + entry * part.size) // self.word.itemsize)
 
     def lead_of(self, observation: Any) -> tuple[int, ...]:
-        """The batch and stack axes in front of an observation's own."""
-        part = self.parts[0]
-        shape = np.shape(part.find_in(observation))
-        return shape[: max(len(shape) - len(part.shape), 0)]
+        return self.parts[0].lead_in(observation)
 
     @functools.cached_property
     def _mask_parts(self) -> list[Part]:

@@ -15,6 +15,7 @@ Path = tuple[str | int, ...]
 Role = Literal["numbers", "symbols", "board", "image"]
 
 MAX_GRID_SIDE = 24
+MASK_KEYS = ("action_mask", "action_masks")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -89,6 +90,11 @@ class Part:
         except (KeyError, IndexError, TypeError) as error:
             raise BadValue(f"{self.name} is missing from the observation.") from error
         return observation
+
+    def lead_in(self, observation: Any) -> tuple[int, ...]:
+        """The batch and stack axes in front of this part's own."""
+        shape = np.shape(self.find_in(observation))
+        return shape[: max(len(shape) - len(self.shape), 0)]
 
     def describe(self) -> str:
         size = "×".join(map(str, self.shape)) or "1"

@@ -12,11 +12,10 @@ import numpy as np
 from gymnasium import spaces
 
 from dqnx.errors import InputError, nearest
-from dqnx.spaces.parts import MAX_GRID_SIDE, Part, Path, name_of
+from dqnx.spaces.parts import MASK_KEYS, MAX_GRID_SIDE, Part, Path, name_of
 
 ReadAs = str | dict[str, str] | None
 
-MASK_KEYS = ("action_mask", "action_masks")
 MIN_SIDE = 5  # of what is convolved
 MOST_CODES = 32
 # Bounds of 0 and 255 say nothing, and such boards count their codes from 0 up to about this.
