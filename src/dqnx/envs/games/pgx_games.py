@@ -106,7 +106,10 @@ def _compiled(same: _Same) -> tuple[Any, Any]:
     def shown(state: Any) -> tuple[Any, tuple[Array, Array]]:
         facts = jnp.stack([state.current_player, state.terminated, state.truncated])
         numbers = jnp.concatenate([facts, state.rewards, state.legal_action_mask], dtype="f4")
-        return state, (numbers, jnp.stack([env.observe(state, jnp.int32(p)) for p in (0, 1)]))
+        return state, (
+            numbers,
+            jnp.stack([env.observe(state.replace(current_player=p)) for p in (0, 1)]),
+        )
 
     def step(state: Any, packet: Array) -> Any:
         return shown(env.step(state, packet[2], stream_key(packet[0], ENV, packet[1])))
