@@ -21,7 +21,7 @@ ROWS = {"max_joint_actions": 0}
 NESTED = spaces.Dict(
     move=spaces.Box(-2, 2, (2,)),
     gear=spaces.Discrete(3, start=1),
-    more=spaces.Tuple([spaces.MultiBinary(2), spaces.MultiDiscrete([2, 4])]),
+    more=spaces.Tuple([spaces.MultiBinary(4), spaces.MultiDiscrete([2, 4])]),
 )
 LEAVES = st.sampled_from(
     [
@@ -164,6 +164,7 @@ def test_workers_change_nothing():
 @pytest.mark.parametrize("joint", [0, 1 << 20])
 def test_files_and_onnx_keep_nested_actions(joint, tmp_path):
     space, settings = spaces.Box(-1, 1, (3,)), QUICK | {"max_joint_actions": joint, "bins": 3}
+    settings |= {"dueling": True, "bin_detail": 0.5}
     learner = dqnx.Learner(space, NESTED, num_envs=2, **settings)
     seen = np.random.default_rng(0).uniform(-1, 1, (40, 2, 3)).astype(np.float32)
     for now, following in itertools.pairwise(seen):
@@ -176,3 +177,21 @@ def test_files_and_onnx_keep_nested_actions(joint, tmp_path):
     names = ["action.gear", "action.more.0", "action.more.1", "action.move"]
     exported = session.run(names, {"observation": seen[:, 0]})
     np.testing.assert_equal(exported, jax.tree.leaves(learner.agent.act(seen[:, 0])))
+    (q,) = session.run(["q_values"], {"observation": seen[:, 0]})
+    close(q, agent.q_values(seen[:, 0]), atol=1e-4)
+    close(q[0], agent.q_values(seen[0, 0]), atol=1e-4)
+
+
+@pytest.mark.slow
+def test_many_rows_keep_q_within_what_can_be_earned():
+    """No step has the best choice in all of thirty rows, yet the target does."""
+
+    class Switches(probes.Probe):
+        action_space = spaces.MultiDiscrete([5] * 30)
+
+        def move(self, action):
+            return probes.ZERO, 1 + action.mean() / 4, False, self.t == 50, {}
+
+    agent = train(Switches, steps=20_000, gamma=0.9, epsilon_end=0.3, eval_every=0).last
+    close(agent.q_values([0]).max(), 20, rtol=0.1)
+    assert agent.act([0]).mean() > 3.5

@@ -12,6 +12,7 @@ import numpy as np
 
 from dqnx.model import encoders, heads, layers, scaling
 from dqnx.model.model import Model, Policy
+from dqnx.model.network import levelling
 
 # Beyond this many multiplications in one layer, JAX is as quick.
 MOST_PRODUCTS = 250_000
@@ -87,6 +88,7 @@ class HostQ:
         self._standards: dict[str, tuple[Any, Any]] = {}
         self._words, self._stack = model.layout.words, model.frame_stack
         output, self._dueling = self._network.output, self._network.dueling
+        self._levelled = self._network.levelled
         self._output = output.weight, output.bias[None]
         self._prepare(policy.scaling)
 
@@ -108,6 +110,8 @@ class HostQ:
         for form in self._forms:
             x = form(x)
         q = x.dot(self._q_weight) + self._q_bias
+        if self._levelled:
+            q += levelling(self._levelled, q, np)
         if mask is not None:
             q[mask[stack - 1 :: stack] == 0] = -np.inf
         return q

@@ -36,6 +36,8 @@ TorsoMaker = Callable[[Any, Array], Any]
 
 VECTOR = "vector"
 COSINES = 64
+# Up to this many rows learn faster without `levelling`, and have not been seen to need it.
+FEW_ROWS = 8
 
 
 class Forward(NamedTuple):
@@ -103,6 +105,7 @@ class QNetwork(eqx.Module):
     actions: int = eqx.field(static=True)
     dueling: bool = eqx.field(static=True)
     bins: tuple[Actions, float] | None = eqx.field(static=True)  # and the weight of their orders
+    levelled: Actions | None = eqx.field(static=True)  # if each row's best is the state's value
 
     def __init__(
         self,
@@ -116,6 +119,8 @@ class QNetwork(eqx.Module):
     ):
         actions = choices.count
         self.bins = (choices, s.bin_detail) if s.bin_detail and has_bins(choices) else None
+        levels = choices.rows > FEW_ROWS and s.dueling and s.head != "categorical"
+        self.levelled = choices if levels else None
         torso_key, embedding_key, output_key = jax.random.split(key, 3)
         example = {name: jax.ShapeDtypeStruct((1, *shape), "f4") for name, shape in shapes.items()}
         try:
@@ -167,6 +172,8 @@ class QNetwork(eqx.Module):
         if self.dueling:  # Wang et al. 2016
             value, advantages = outputs[:, :1], outputs[:, 1:]
             outputs = value + advantages - advantages.mean(1, keepdims=True)
+        if self.levelled:
+            outputs += levelling(self.levelled, outputs.mean(-1), jnp)[..., None]
         return Forward(outputs, features, carry, self.novelty and self.novelty(features))
 
     def applied_output(self, key: Array | None = None) -> Dense:
@@ -190,6 +197,16 @@ class QNetwork(eqx.Module):
     def scale_outputs(self, factor: Array) -> "QNetwork":
         scaled = (self.output.weight * factor, self.output.bias * factor)
         return eqx.tree_at(lambda net: (net.output.weight, net.output.bias), self, scaled)
+
+
+def levelling(actions: Actions, q: Any, xp: Any) -> Any:
+    """What to add to dueling values, so that each row's best is the state's value.
+
+    With many rows, no step has the best choice in all. If their sum could add to the value, it
+    would be learned from part of it and bootstrapped whole, and so grow without end.
+    """
+    shifts = q.mean(-1, keepdims=True) - actions.as_rows(q, xp=xp).max(-1)
+    return actions.as_flat(xp.broadcast_to(shifts[..., None], (len(q), *actions.row_entries.shape)))
 
 
 def _convolutions(

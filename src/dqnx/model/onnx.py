@@ -37,10 +37,14 @@ def to_onnx(model: Model, policy: Policy) -> bytes:
     if network.memory is not None:
         features, carry = _memory(g, network.memory, actions.count, features)
     outputs = _outputs(g, network, model.head, features)
-    q = _masked(g, model, MEANS[type(model.head)](g, model.head, outputs, policy.scaling))
+    q = MEANS[type(model.head)](g, model.head, outputs, policy.scaling)
+    if network.levelled:
+        row_best = g.op("ReduceMax", _as_rows(g, actions, q), axes=[2], keepdims=0)
+        shifts = g.op("Sub", g.op("ReduceMean", q, axes=[1]), row_best)
+        q = g.op("Add", q, g.op("Gather", shifts, actions.row_of, axis=1))
+    q = _masked(g, model, q)
     g.output("q_values", q, np.float32, (actions.count,))
-    padded = g.op("Pad", q, np.array([0, 0, 0, 1]), -math.inf)
-    best = g.op("ArgMax", g.op("Gather", padded, actions.row_entries, axis=1), axis=2, keepdims=0)
+    best = g.op("ArgMax", _as_rows(g, actions, q), axis=2, keepdims=0)
     _actions(g, actions, best)
     if network.memory is not None:
         places = np.arange(actions.count) - actions.row_starts[actions.row_of]
@@ -48,6 +52,11 @@ def to_onnx(model: Model, policy: Policy) -> bytes:
         state = g.op("Concat", g.cast(taken, np.float32), carry, axis=1)
         g.output("next_state", state, np.float32, (actions.count + 2 * len(network.memory.phase),))
     return g.to_bytes()
+
+
+def _as_rows(g: Graph, actions: Actions, q: str) -> str:
+    padded = g.op("Pad", q, np.array([0, 0, 0, 1]), -math.inf)
+    return g.op("Gather", padded, actions.row_entries, axis=1)
 
 
 def _actions(g: Graph, actions: Actions, best: str) -> None:

@@ -11,9 +11,27 @@ if TYPE_CHECKING:
 FEATURES = ("memory", "novelty", "hindsight", "players")
 
 ROWS: Values = {"max_joint_actions": 32}
-CONTINUOUS: Values = {"bins": 7, "bin_power": 2.0, "max_joint_actions": 0}
-# For vectors, whenever an action has several dimensions.
+BINS: Values = {"bins": 7, "bin_power": 2.0, "bin_detail": 0.5, "max_joint_actions": 0}
+# For vectors, whenever an action has several dimensions or is continuous.
 WIDE: Values = {"n_steps": 3, "n_steps_period": 0}
+_LARGE: Values = {
+    "steps": 1_000_000,
+    "num_envs": 16,
+    "net_arch": (256, 256),
+    "batch_size": 128,
+    "buffer_size": 1_000_000,
+    "learning_rate_steps": 600_000,
+}
+CONTINUOUS: Values = _LARGE | {
+    "gradient_steps": 6,
+    "epsilon_end": 0.05,
+    "held_actions": 0.05,
+    "value_size": 3.0,
+    "averaging": 0.05,
+}
+# Each choice is a small part of a noisy reward, so it must be tried often.
+MANY_DECISIONS: Values = _LARGE | {"gradient_steps": 4, "epsilon_end": 0.2, "held_actions": 0.0}
+MANY_DIMENSIONS = 9
 GOALS: Values = {
     "hindsight": True,
     "gamma": 0.95,
@@ -73,7 +91,12 @@ COMPILED_RIVALS: Values = {
     "checkpoint_every": 2_000_000,
 }
 GAME_LANES = 64
-MEMORY: Values = {"sequence_length": 64, "trace_decay": 0.9, "value_size": 1.0, "memory_units": 64}
+MEMORY: Values = {
+    "sequence_length": 128,
+    "trace_decay": 0.85,
+    "value_size": 1.0,
+    "memory_units": 64,
+}
 MEMORY_VECTOR: Values = {
     "net_arch": (),
     "num_envs": 16,
@@ -89,11 +112,15 @@ MEMORY_VECTOR: Values = {
 def feature_defaults(task: "Task", given: Mapping[str, Any]) -> Iterator[Values]:
     is_vector = task.kind == "vector"
     if task.continuous:
-        yield CONTINUOUS
+        yield BINS
     elif task.dimensions > 1 and not task.joint_masks:
         yield ROWS
     if is_vector and (task.continuous or task.dimensions > 1):
         yield WIDE
+        if task.continuous:
+            yield CONTINUOUS
+        elif task.dimensions >= MANY_DIMENSIONS:
+            yield MANY_DECISIONS
     if task.goals and given.get("hindsight", True):
         yield GOALS
     if task.seats:
