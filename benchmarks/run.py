@@ -6,6 +6,7 @@ python benchmarks/run.py atari pong   # the parts that are named
 
 import argparse
 
+from features import control, recall, rivals, sparse
 from peers import atari, compiled, gpu, solve, start, variants, work
 from scores import games, minatar, pong, rainbow, switches
 from suite import suite
@@ -16,6 +17,7 @@ PARTS = {
     for group in (
         (start, work, solve, atari, variants, compiled, gpu),
         (suite, pong, games, minatar, rainbow, switches),
+        (recall, control, sparse, rivals),
         (steps, calls, commands, long, parallel, lessons, memory),
     )
     for part in group
@@ -33,7 +35,7 @@ if __name__ == "__main__":
     parser.add_argument(
         "--give-up", type=float, default=12, help="cut a peer at this times dqnx's time"
     )
-    parser.add_argument("--games", nargs="+", help="games, or tasks of `suite`")
+    parser.add_argument("--games", nargs="+", help="games, or tasks of a part")
     parser.add_argument("--only", nargs="+", help="cases of `steps` and `calls` with these words")
     options = parser.parse_args()
     if unknown := set(options.parts) - PARTS.keys():

@@ -89,3 +89,17 @@ class Snake(gym.Env):
 
     def _place_food(self):
         self.board.flat[self.np_random.choice(np.flatnonzero(self.board == 0))] = 3
+
+
+def best_inventory_return(products):
+    """The exact optimum of `Inventory`, by dynamic programming on each product."""
+    shelves, total = np.arange(13), 0.0
+    for rate in np.linspace(1, 3, products):
+        demands = np.arange(40)
+        chances = np.exp(-rate) * np.cumprod(np.r_[1, rate / demands[1:]])
+        left, value = np.maximum(shelves[:, None] - demands, 0), np.zeros(13)
+        for _ in range(50):
+            filled = (3 * (shelves[:, None] - left) - 0.3 * left + value[left]) @ chances
+            value = (filled[np.minimum(shelves[:, None] + np.arange(5), 12)] - np.arange(5)).max(1)
+        total += value[:6].mean()
+    return total

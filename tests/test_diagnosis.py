@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+import gymnasium as gym
 import probes
 import pytest
 from helpers import quick, train
@@ -163,3 +164,15 @@ def test_the_log_of_a_healthy_cartpole_run_raises_nothing():
         columns, _ = read_columns(lines)
     assert columns["step"][-1] == 250_000
     assert diagnose(columns, resolve(Task("vector"), None, {})) == []
+
+
+@pytest.mark.slow
+def test_memory_is_advised_where_the_past_tells_more_and_only_there():
+    def without_velocities(env):
+        return gym.wrappers.TransformObservation(env, lambda x: x[::2], gym.spaces.Box(-5, 5, (2,)))
+
+    settings = {"steps": 10_000, "eval_episodes": 2}
+    found = symptoms(train("CartPole-v1", wrappers=without_velocities, **settings))
+    assert "Try memory=True." in found["needs_memory"]
+    for env in ("CartPole-v1", "Acrobot-v1"):
+        assert "needs_memory" not in symptoms(train(env, **settings))

@@ -65,6 +65,7 @@ def diagnose(columns: Columns, settings: Settings) -> list[Finding]:
 
 Words = tuple[str, str] | None
 FAINTEST_DISCOUNT = 0.02
+TELLING_HISTORY = 0.2
 
 
 def _advice(otherwise: str, **changes: object) -> str:
@@ -75,15 +76,30 @@ def _advice(otherwise: str, **changes: object) -> str:
 
 def no_signal(log: Log) -> Words:
     low, high, timeouts = (log.values(n) for n in ("reward_min", "reward_max", "timeout_share"))
-    if not len(low) or low.min() != high.max() or (timeouts < 1).any():
+    if not len(low) or low.min() != high.max() or ((timeouts < 1).any() and low[0] != 0):
         return None
     endings = "Every episode timed out" if len(timeouts) else "No episode ended"
+    if (timeouts < 1).any():
+        endings = "Episodes ended"
     s, advice = log.settings, "Train for more steps, or reward progress."
-    if not s.held_actions:
-        advice = "Try held_actions=0.25: repeating random actions reaches further."
-    elif s.held_search == 1:
-        advice = "Try held_actions=0: repeating random actions can miss what needs varied ones."
+    if not s.novelty:
+        advice = "Try novelty=True, which heads for what has not been seen."
+        if not s.held_actions:
+            advice += " Or try held_actions=0.25: repeating random actions reaches further."
+        elif s.held_search == 1:
+            advice += " Or try held_actions=0: repeating random actions can miss varied ways."
     return f"{endings}, and every reward was {low[0]:g}: there was nothing to learn from.", advice
+
+
+def needs_memory(log: Log) -> Words:
+    gains = log.values("history_gain")
+    if log.settings.memory or not len(gains) or not np.median(gains) > TELLING_HISTORY:
+        return None
+    return (
+        f"What came before explains {np.median(gains):.0%} of the variance of a step's outcome "
+        "that the observation does not.",
+        "Try memory=True.",
+    )
 
 
 def short_sighted(log: Log) -> Words:
@@ -169,7 +185,7 @@ def greedy_worse(log: Log) -> Words:
     return (
         f"Greedy play scores {greedy:.4g}, and exploring play {exploring:.4g}: "
         "it relies on random actions to get unstuck.",
-        "If one observation hides part of the state, raise frame_stack; else train for more steps.",
+        "If one observation hides part of the state, try memory=True; else train for more steps.",
     )
 
 
@@ -189,6 +205,8 @@ def no_better_than_random(log: Log) -> Words:
     advice = (
         "Train for more steps, and check that the observation shows what the reward depends on."
     )
+    if not log.settings.novelty and not log.values("reward_max").max(initial=0) > 0:
+        advice += " If there is a reward that it has not found, try novelty=True."
     noise = math.hypot(log.error(log.last("eval_std")), log.error(log.random_std)) + log.luck
     # A few noisy evaluations can hide progress that the many training episodes show.
     gain = log.recent("exploring_return") - next(iter(log.values("exploring_return")), math.nan)
@@ -206,6 +224,7 @@ def no_better_than_random(log: Log) -> Words:
 
 _CHECKS: tuple[Callable[[Log], Words], ...] = (
     no_signal,
+    needs_memory,
     short_sighted,
     no_better_than_random,
     collapse,

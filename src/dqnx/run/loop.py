@@ -13,7 +13,7 @@ import numpy as np
 from dqnx.agent import Agent
 from dqnx.errors import InputError, Interrupted, RunError
 from dqnx.evaluation.episodes import Abandoned
-from dqnx.run import build, tally
+from dqnx.run import build, looking_back, tally
 from dqnx.run.cadence import Marks
 from dqnx.run.display import Display
 from dqnx.run.recorder import Recorder
@@ -142,6 +142,8 @@ class Loop:
             row.pop("exploring_return", None)
         row |= metrics.mean_numbers(self.feed.endings, metrics.INFO)
         hopeful = cadence.target_may_be_met(self.recorder.rows, row, steps - marks.evaluated)
+        if evaluates and looking_back.is_due(marks.evaluated, steps, cadence.target_return):
+            row |= looking_back.history_columns(self.state)
         if evaluates or (hopeful and not busy):
             row |= self._evaluate(row)
         row |= self.state.take_columns() | {"seconds": round(self._seconds(), 3)}

@@ -69,8 +69,8 @@ RIVALS: Values = {
 COMPILED_RIVALS: Values = {
     "steps": 20_000_000,
     "num_envs": 256,
-    "conv_arch": (),
-    "net_arch": (256, 256),
+    "conv_arch": ((64, 4, 1),),
+    "net_arch": (128,),
     "prioritized": False,
     "double": False,
     "sequence_length": 8,
@@ -94,18 +94,18 @@ GAME_LANES = 64
 MEMORY: Values = {
     "sequence_length": 128,
     "trace_decay": 0.85,
-    "value_size": 1.0,
+    "value_size": 2.0,
     "memory_units": 64,
 }
 MEMORY_VECTOR: Values = {
     "net_arch": (),
-    "num_envs": 16,
+    "num_envs": 8,
     "batch_size": 512,
     "train_freq": 128,
-    "gradient_steps": 4,
+    "gradient_steps": 8,
     "target_update_interval": 128,
     "learning_rate": 2e-3,
-    "tau": 0.2,
+    "tau": 0.4,
 }
 
 

@@ -34,6 +34,7 @@ COLUMNS = {
     "eval_top_action": "The share of the most used action in them.",
     "random_return": "Mean return of a random policy, measured at the first evaluation.",
     "random_std": "Its standard deviation over episodes.",
+    "history_gain": "The share of the variance of a step's outcome that only the past explains.",
 }
 _COUNTS = ("step", "episodes", "updates", "target_updates")
 
