@@ -18,7 +18,7 @@ from jaxtyping import Array, Bool, Float
 from dqnx.model.layers import Dense, LeakyReLU, RMSNorm
 from dqnx.spaces import Actions
 
-SHORTEST_SCALE, LONGEST_SCALE = 1.5, 200.0  # in steps
+SHORTEST_SCALE, LONGEST_SCALE = 3.0, 200.0  # in steps
 STILL_SHARE = 0.3  # of the units, which begin with no rotation
 
 Carry = Float[Array, "batch state"]  # the real parts, then the imaginary ones
@@ -46,11 +46,11 @@ class Memory(eqx.Module):
     read: Dense
 
     def __init__(self, features: int, actions: int, units: int, width: int, key: Array):
-        rate_key, phase_key, see_key, write_key, read_key = jax.random.split(key, 5)
+        rate_key, see_key, write_key, read_key = jax.random.split(key, 4)
         scales = math.log(SHORTEST_SCALE), math.log(LONGEST_SCALE)
         self.log_rate = -jax.random.uniform(rate_key, (units,), jnp.float32, *scales)
-        phase = jax.random.uniform(phase_key, (units,), maxval=jnp.pi)
-        self.phase = phase * (jnp.arange(units) >= STILL_SHARE * units)
+        # Evenly spread, as in a Fourier series, they can pick out any one step of the past.
+        self.phase = jnp.linspace(-STILL_SHARE / (1 - STILL_SHARE) * jnp.pi, jnp.pi, units).clip(0)
         seen = max(width // 2, 1)
         self.see = Dense.new(features + actions, seen, 0, False, see_key)
         self.write = Dense.new(seen, 2 * units, 0, False, write_key)

@@ -25,7 +25,9 @@ _LARGE: Values = {
 CONTINUOUS: Values = _LARGE | {
     "gradient_steps": 6,
     "epsilon_end": 0.05,
-    "held_actions": 0.05,
+    "tau": 0.4,
+    # Some dimension is nearly always exploring, which would cut every return.
+    "n_steps_greedy": False,
     "value_size": 3.0,
     "averaging": 0.05,
 }
@@ -38,6 +40,14 @@ GOALS: Values = {
     "n_steps": 1,
     "n_steps_period": 0,
     "held_actions": 0.0,
+}
+GOALS_VECTOR: Values = {
+    "net_arch": (256,),
+    "batch_size": 128,
+    "gradient_steps": 8,
+    "buffer_size": 500_000,
+    "epsilon_end": 0.1,
+    "value_size": 3.0,
 }
 NOVELTY: Values = {"n_steps": 1, "n_steps_period": 0, "held_actions": 0.0}
 GAME: Values = {"eval_episodes": 40, "eval_every": 50_000, "steps": 1_000_000, "held_actions": 0.0}
@@ -67,10 +77,11 @@ RIVALS: Values = {
 }
 # In JAX a move costs less than learning from it, so each is learned from about twice.
 COMPILED_RIVALS: Values = {
-    "steps": 20_000_000,
+    "steps": 15_000_000,
     "num_envs": 256,
     "conv_arch": ((64, 4, 1),),
-    "net_arch": (128,),
+    "net_arch": (128, 128),
+    "learning_rate": 2e-3,
     "prioritized": False,
     "double": False,
     "sequence_length": 8,
@@ -83,7 +94,7 @@ COMPILED_RIVALS: Values = {
     "target_update_interval": 2048,
     "tau": 1.0,
     "averaging": 0.02,
-    "learning_rate_steps": 20_000_000,
+    "learning_rate_steps": 12_000_000,
     "epsilon_end": 0.05,
     "temperature": 0.2,
     "eval_every": 2_000_000,
@@ -91,13 +102,12 @@ COMPILED_RIVALS: Values = {
     "checkpoint_every": 2_000_000,
 }
 GAME_LANES = 64
-MEMORY: Values = {
-    "sequence_length": 128,
-    "trace_decay": 0.85,
-    "value_size": 2.0,
-    "memory_units": 64,
-}
+MEMORY: Values = {"trace_decay": 0.85, "value_size": 2.0, "memory_units": 64}
+# A convolution is dear, and a batch still needs several sequences.
+MEMORY_IMAGES: Values = {"sequence_length": 32, "batch_size": 256, "gradient_steps": 2}
 MEMORY_VECTOR: Values = {
+    "sequence_length": 128,
+    "epsilon_end": 0.05,
     "net_arch": (),
     "num_envs": 8,
     "batch_size": 512,
@@ -122,13 +132,13 @@ def feature_defaults(task: "Task", given: Mapping[str, Any]) -> Iterator[Values]
         elif task.dimensions >= MANY_DIMENSIONS:
             yield MANY_DECISIONS
     if task.goals and given.get("hindsight", True):
-        yield GOALS
+        yield GOALS | (GOALS_VECTOR if is_vector and not task.continuous else {})
     if task.seats:
         yield from _game_defaults(task, given)
     if given.get("novelty"):
         yield NOVELTY
     if given.get("memory"):
-        yield MEMORY | (MEMORY_VECTOR if is_vector else {})
+        yield MEMORY | (MEMORY_VECTOR if is_vector else MEMORY_IMAGES)
 
 
 def _game_defaults(task: "Task", given: Mapping[str, Any]) -> Iterator[Values]:
