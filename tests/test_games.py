@@ -199,6 +199,11 @@ def test_seats_with_spaces_of_their_own(tmp_path):
     assert np.isfinite(agent.q_values(heard, player="ear")).tolist() == [1, 0, 0, 1]
     with pytest.raises(dqnx.InputError, match="give player=: eye, ear"):
         agent.act([0, 0])
+    session = onnxruntime.InferenceSession(dqnx.export(agent, tmp_path / "unlike.onnx"))
+    inputs = {"observation_0": np.float32([[1, 0]]), "observation_1.tone": np.array([1])}
+    inputs |= {"observation_1.action_mask": np.zeros((1, 4), np.int8), "player": np.array([0])}
+    (q,) = session.run(["q_values"], inputs | {"mask": np.arange(9)[None] < 5})
+    close(q[0, :5], agent.q_values([1, 0], player="eye"), atol=1e-5)
 
 
 @pytest.mark.slow

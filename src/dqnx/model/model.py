@@ -180,8 +180,9 @@ class Model:
     def _new_network(self, key: Array) -> QNetwork:
         pictures = tuple(encoder.feeds for encoder in self.encoders if encoder.is_picture)
         actions, outputs = self.layout.actions, self.head.outputs
+        kinds = self.layout.seats.kinds if self.layout.seats else ()
         return QNetwork(
-            self.shapes, pictures, actions, outputs, self.architecture, self.make_torso, key
+            self.shapes, pictures, actions, kinds, outputs, self.architecture, self.make_torso, key
         )
 
 

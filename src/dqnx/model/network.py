@@ -95,8 +95,31 @@ class UserTorso(eqx.Module):
 
 
 @final
+class TorsoOfEachKind(eqx.Module):
+    """For a game whose seats have different spaces. Only the player's own kind gives features, so
+    each kind also has weights of its own in the layer that follows."""
+
+    torsos: tuple[Torso | UserTorso, ...]
+    kinds: tuple[int, ...] = eqx.field(static=True)  # of the seats
+
+    @property
+    def all_layers(self) -> tuple[Any, ...]:
+        return (self,)
+
+    @property
+    def kind_of_player(self) -> Float[np.ndarray, "players kinds"]:
+        """The vector ends with the player, one-hot. Its last value is for a player with no name."""
+        return np.equal.outer([*self.kinds, -1], range(len(self.torsos))).astype(np.float32)
+
+    def __call__(self, inputs: Inputs, key: Array | None = None) -> Float[Array, "batch features"]:
+        own = inputs[VECTOR][:, -len(self.kind_of_player) :] @ self.kind_of_player
+        each = [own[:, kind, None] * torso(inputs, key) for kind, torso in enumerate(self.torsos)]
+        return jnp.concatenate(each, -1)
+
+
+@final
 class QNetwork(eqx.Module):
-    torso: Torso | UserTorso
+    torso: Torso | UserTorso | TorsoOfEachKind
     embedding: Dense | None  # of quantile fractions, for the implicit head
     output: Dense
     # Checkpoints pack the arrays in this order, so what came later follows.
@@ -112,6 +135,7 @@ class QNetwork(eqx.Module):
         shapes: Shapes,
         pictures: tuple[str, ...],
         choices: Actions,
+        kinds: tuple[int, ...],
         per_action: int,
         s: Architecture,
         make_torso: TorsoMaker | None,
@@ -123,11 +147,18 @@ class QNetwork(eqx.Module):
         self.levelled = choices if levels else None
         torso_key, embedding_key, output_key = jax.random.split(key, 3)
         example = {name: jax.ShapeDtypeStruct((1, *shape), "f4") for name, shape in shapes.items()}
-        try:
+
+        def new_torso(key: Array) -> Torso | UserTorso:
             if make_torso is None:
-                self.torso = Torso(shapes, pictures, s, torso_key)
+                return Torso(shapes, pictures, s, key)
+            return UserTorso(make_torso(_bare(shapes), key))
+
+        try:
+            if any(kinds):
+                keys = jax.random.split(torso_key, max(kinds) + 1)
+                self.torso = TorsoOfEachKind(tuple(map(new_torso, keys)), kinds)
             else:
-                self.torso = UserTorso(make_torso(_bare(shapes), torso_key))
+                self.torso = new_torso(torso_key)
             width = jax.eval_shape(lambda inputs: self.torso(inputs), example).shape[-1]
         except (TypeError, ValueError) as error:
             raise InputError(

@@ -14,7 +14,7 @@ from dqnx.errors import InputError
 from dqnx.model import encoders, heads, layers, scaling
 from dqnx.model.memory import Memory
 from dqnx.model.model import Model, Policy
-from dqnx.model.network import VECTOR, QNetwork
+from dqnx.model.network import VECTOR, QNetwork, TorsoOfEachKind
 from dqnx.model.onnx_graph import Graph
 from dqnx.model.symbols import planes_of
 from dqnx.spaces import Actions, Part
@@ -25,15 +25,8 @@ Shape = tuple[int, ...]
 
 def to_onnx(model: Model, policy: Policy) -> bytes:
     network: Any = model.network(policy.weights)
-    if not all(type(layer) in EMITTERS for layer in network.torso.all_layers):
-        raise InputError("Only the built-in networks can be exported, and this agent has its own.")
     g, actions = Graph(), model.layout.actions
-    inputs = _inputs(g, model, policy.scaling)
-    branches = [
-        _layers(g, network.torso.branches[name], inputs[name], model.shapes[name])
-        for name in sorted(inputs)
-    ]
-    features = _layers(g, network.torso.layers, g.op("Concat", *branches, axis=1), None)
+    features = _torso(g, model, network.torso, _inputs(g, model, policy.scaling))
     if network.memory is not None:
         features, carry = _memory(g, network.memory, actions.count, features)
     outputs = _outputs(g, network, model.head, features)
@@ -52,6 +45,24 @@ def to_onnx(model: Model, policy: Policy) -> bytes:
         state = g.op("Concat", g.cast(taken, np.float32), carry, axis=1)
         g.output("next_state", state, np.float32, (actions.count + 2 * len(network.memory.phase),))
     return g.to_bytes()
+
+
+def _torso(g: Graph, model: Model, torso: Any, inputs: dict[str, str]) -> str:
+    if isinstance(torso, TorsoOfEachKind):
+        end, table = model.shapes[VECTOR][0], torso.kind_of_player
+        own = g.op("MatMul", g.slice(inputs[VECTOR], 1, end - len(table), end), table)
+        each = (
+            g.op("Mul", g.slice(own, 1, kind, kind + 1), _torso(g, model, member, inputs))
+            for kind, member in enumerate(torso.torsos)
+        )
+        return g.op("Concat", *each, axis=1)
+    if not all(type(layer) in EMITTERS for layer in torso.all_layers):
+        raise InputError("Only the built-in networks can be exported, and this agent has its own.")
+    branches = [
+        _layers(g, torso.branches[name], inputs[name], model.shapes[name])
+        for name in sorted(inputs)
+    ]
+    return _layers(g, torso.layers, g.op("Concat", *branches, axis=1), None)
 
 
 def _as_rows(g: Graph, actions: Actions, q: str) -> str:

@@ -38,7 +38,7 @@ def history_gain(stretch: Stretch) -> float:
         for x in stretch[:2]
     )
     common = np.argsort(-np.bincount(stretch.action))[:MOST_ACTIONS]
-    actions = np.float32(stretch.action[:, None] == common)
+    actions = (stretch.action[:, None] == common).astype(np.float32)
     now = _narrowed(seen, MOST_INPUTS, draws)
     inputs = np.hstack([now, actions])
     weights = draws.normal(size=(inputs.shape[1] + 1, RANDOM_FEATURES)) / inputs.shape[1] ** 0.5
@@ -104,7 +104,7 @@ def _unexplained(inputs: np.ndarray, outcomes: np.ndarray, fold: np.ndarray) -> 
     left = np.repeat(outcomes[None], len(RIDGES) + 1, 0)
     for fitted in (fold, ~fold):
         x = inputs[fitted].astype(np.float32)
-        gram, moments = np.float64(x.T @ x), x.T @ outcomes[fitted]
+        gram, moments = (x.T @ x).astype(float), x.T @ outcomes[fitted]
         for tried, ridge in zip(left, RIDGES, strict=False):
             weights = np.linalg.solve(gram + ridge * len(x) * np.eye(len(gram)), moments)
             tried[~fitted] -= inputs[~fitted] @ weights

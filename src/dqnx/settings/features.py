@@ -148,3 +148,5 @@ def _game_defaults(task: "Task", given: Mapping[str, Any]) -> Iterator[Values]:
     remembers = given.get("memory") or given.get("frame_stack", 1) > 1
     if players == "rivals" and task.compiled_game and not remembers:
         yield COMPILED_RIVALS
+    if "n_steps" in given:  # Sequences would ignore it.
+        yield {"sequence_length": 0}
