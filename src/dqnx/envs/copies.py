@@ -65,17 +65,17 @@ class Probe:
         twin, again = self.alone(1), self._alone_or_again()
         if twin is None or again is None or self._is_disturbed(first, again):
             return Habits(shared=True, follows_seed=False)
-        follows_seed, twins_agree = _same(first, again), _same(first, twin)
+        follows_seed, twins_agree = same(first, again), same(first, twin)
         return Habits(
             follows_seed=follows_seed,
             own_order=twins_agree and not follows_seed,
-            may_repeat=follows_seed and twins_agree and _same(first, self.alone(1, stream=1)),
+            may_repeat=follows_seed and twins_agree and same(first, self.alone(1, stream=1)),
             twins_agree=twins_agree,
         )
 
     def _is_disturbed(self, first: np.ndarray, again: np.ndarray) -> bool:
         """Whether some byte is always the same when a copy plays alone, and never in company."""
-        suspects, noisy = first == again, not _same(first, again)
+        suspects, noisy = first == again, not same(first, again)
         for round_ in range(NOISY_ROUNDS):
             players = Player(self.pool, self.layout, 0, 0), Player(self.pool, self.layout, 1, 2)
             together = self._play(players[0], 0, players[1], burst=noisy)
@@ -84,7 +84,7 @@ class Probe:
                 return False
             if (alone := self._alone_or_again()) is None:
                 return True
-            suspects, noisy = suspects & (alone == first), noisy or not _same(alone, first)
+            suspects, noisy = suspects & (alone == first), noisy or not same(alone, first)
             if not noisy and round_ + 1 == ROUNDS:
                 break
         return bool(suspects.any())
@@ -121,5 +121,5 @@ def _interrupt(other: Player, most_steps: int) -> None:
             break
 
 
-def _same(one: Trace, other: Trace) -> bool:
+def same(one: Trace, other: Trace) -> bool:
     return one is not None and other is not None and np.array_equal(one, other)

@@ -8,12 +8,11 @@ from collections.abc import Callable
 from typing import Any
 
 import gymnasium
-import numpy as np
 import psutil
 
 from dqnx.envs import chance, goals, wrappers
 from dqnx.envs.base import Habits, Pool, Source
-from dqnx.envs.copies import Probe, Trace
+from dqnx.envs.copies import Probe, Trace, same
 from dqnx.envs.cost import Stopwatch, TimedPool
 from dqnx.envs.gym_pool import GymPool, close_env, mask_reader, reset_env
 from dqnx.envs.placement import in_workers
@@ -159,7 +158,7 @@ class GymSource(Source):
             self.stays_because = f"a worker could not make one ({cause.rstrip('.')})"
             return 0
         repeats = self.habits.follows_seed and self.habits.twins_agree
-        if trace is None or (repeats and not np.array_equal(trace, self._first_trace)):
+        if trace is None or (repeats and not same(trace, self._first_trace)):
             self.stays_because = "one played differently in a worker"
             return 0
         fit = int(WORKERS_MEMORY * psutil.virtual_memory().available / size)

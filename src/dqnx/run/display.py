@@ -30,7 +30,7 @@ class Display:
             if self.enabled and sys.stderr.isatty():
                 stack.enter_context(self._with_bar())
             if self.enabled and now:
-                stack.enter_context(_every(BEAT_SECONDS, lambda: self.show(now(), False)))
+                stack.enter_context(_every(BEAT_SECONDS, lambda: self.beat(now())))
             yield
 
     def say(self, text: str) -> None:
@@ -39,17 +39,19 @@ class Display:
             print(text, file=sys.stderr, flush=True)
 
     def show(self, row: Row, new_best: bool) -> None:
+        if "exploring_return" in row:
+            self._exploring = f"{row['exploring_return']:.4g}"
+        self.beat(row, _greedy(row, new_best) if "eval_return" in row else "")
+
+    def beat(self, row: Row, news: str = "") -> None:
+        """Says where the run is, if there is `news` or it has been quiet for long."""
         with self._lock:
-            if "exploring_return" in row:
-                self._exploring = f"{row['exploring_return']:.4g}"
             status = f"step {row['step']:>9,}  ε {row['epsilon']:.2f}"
             status += f"  exploring {self._exploring:>7}"
             left = self._forecast.words(row)
             left = left and f"  ({left})"
-            if "eval_return" in row:
-                self.say(f"{row['seconds']:6.1f} s  {status}  {_greedy(row, new_best)}{left}")
-            elif not self._bar and time.monotonic() - self._said_at > QUIET_SECONDS:
-                self.say(f"{row['seconds']:6.1f} s  {status}{left}")
+            if news or (not self._bar and time.monotonic() - self._said_at > QUIET_SECONDS):
+                self.say(f"{row['seconds']:6.1f} s  {status}{news}{left}")
             if self._bar:
                 done = row["step" if self.settings.steps else "episodes"]
                 self._bar.update(
@@ -109,4 +111,4 @@ def _every(seconds: float, action: Callable[[], None]) -> Iterator[None]:
 def _greedy(row: Row, new_best: bool) -> str:
     infos = [(name.removeprefix(EVAL_INFO), row[name]) for name in row if EVAL_INFO in name]
     numbers = "".join(f"  {name} {value:.3g}" for name, value in infos[:SHOWN_INFOS])
-    return f"greedy {row['eval_return']:>7.4g}" + ("  best" if new_best else "") + numbers
+    return f"  greedy {row['eval_return']:>7.4g}" + ("  best" if new_best else "") + numbers
