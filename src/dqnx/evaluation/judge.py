@@ -99,7 +99,8 @@ class Judge:
             returns = np.append(returns, result.returns)
             if returns.mean() < target:
                 return False
-        return len(returns) >= self.episodes and returns.mean() - 2 * _error(returns) >= target
+        enough = len(returns) >= self.episodes
+        return enough and bool(returns.mean() - 2 * _error(returns) >= target)
 
     def prefers(self, agent: Agent, leader: Agent, row: Row) -> bool:
         """Of equal scores, the later agent has learned more."""
