@@ -217,7 +217,7 @@ def test_checkpoints_fall_due_by_the_clock_and_change_nothing(tmp_path, monkeypa
 
 
 def test_progress_shows_between_rows_with_the_time_left(capsys, monkeypatch):
-    monkeypatch.setattr(display, "QUIET_SECONDS", -1)
+    monkeypatch.setattr(display, "QUIET_SECONDS", -math.inf)
     monkeypatch.setattr(display, "BEAT_SECONDS", 0.001)
     steps, shown = iter(range(1000)), threading.Event()
 

@@ -12,6 +12,8 @@ from dqnx.settings import Settings
 from dqnx.storage.metrics import EVAL_INFO, Row
 
 QUIET_SECONDS, BEAT_SECONDS = 4.0, 0.5
+# A long run may be quiet for this share of its time so far, up to this long.
+QUIET_SHARE, QUIETEST_SECONDS = 0.05, 60.0
 SHOWN_INFOS = 2
 
 
@@ -50,7 +52,8 @@ class Display:
             status += f"  exploring {self._exploring:>7}"
             left = self._forecast.words(row)
             left = left and f"  ({left})"
-            if news or (not self._bar and time.monotonic() - self._said_at > QUIET_SECONDS):
+            quiet = QUIET_SECONDS + min(QUIET_SHARE * row["seconds"], QUIETEST_SECONDS)
+            if news or (not self._bar and time.monotonic() - self._said_at > quiet):
                 self.say(f"{row['seconds']:6.1f} s  {status}{news}{left}")
             if self._bar:
                 done = row["step" if self.settings.steps else "episodes"]

@@ -167,8 +167,9 @@ SLOW_RUN: dict[Kind, Values] = {
 SLOW_LEARNING: dict[Kind, Values] = {
     # More than one update a step fits the few steps too closely. What helps is that rewards
     # travel back sooner: by a target that keeps up, and by priorities.
-    "vector": _PRIORITIZED
-    | {
+    "vector": {
+        "prioritized": True,
+        "priority_beta": 1.0,
         "train_freq": 32,
         "gradient_steps": 32,
         "target_update_interval": 32,
