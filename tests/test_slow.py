@@ -270,7 +270,7 @@ def test_a_judge_keeps_to_its_allowance(limited):
         assert 200 <= within(400, lambda: judge.score(agent, True))[1] <= 400
         assert within(math.inf, lambda: judge.score(agent, False)[1])[0] == 250
         assert within(200, lambda: judge.confirms(agent, 49, 0)) == (False, 0)
-        assert within(600, lambda: judge.confirms(agent, 49, 0)) == (True, 500)
+        assert within(600, lambda: judge.confirms(agent, 49, 0)) == (True, 250)
         assert within(600, lambda: judge.confirms(agent, 51, 0)) == (False, 250)
         later = dataclasses.replace(agent, step=100_000)
         assert 100 <= within(300, lambda: judge.playoff(later, agent, 0))[1] <= 300

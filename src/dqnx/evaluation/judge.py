@@ -90,17 +90,16 @@ class Judge:
         return False
 
     def _confirms_within_allowance(self, agent: Agent, target: float, most: int) -> bool:
-        """On as many episodes as it buys, with the full margin. Too few are not begun."""
-        returns = np.zeros(0)
-        for round_ in itertools.count(1):
-            if len(returns) >= most or self._left < self.episodes * self._length:
-                break
-            result = self._play(agent, self.episodes, self._left, agent.step, round_)
+        """On an evaluation's episodes or more, with the full margin. Too few are not begun."""
+        returns, rounds = np.zeros(0), itertools.count(1)
+        while len(returns) < most and self._left >= self.episodes * self._length:
+            result = self._play(agent, self.episodes, self._left, agent.step, next(rounds))
             returns = np.append(returns, result.returns)
             if returns.mean() < target:
-                return False
-        enough = len(returns) >= self.episodes
-        return enough and bool(returns.mean() - 2 * _error(returns) >= target)
+                break
+            if len(returns) >= self.episodes and returns.mean() - 2 * _error(returns) >= target:
+                return True
+        return False
 
     def prefers(self, agent: Agent, leader: Agent, row: Row) -> bool:
         """Of equal scores, the later agent has learned more."""

@@ -53,6 +53,7 @@ class Cadence:
     eval_share: float
     target_return: float | None
     eval_limit: float = 0.0
+    eval_episodes: int = 1
     timer: SaveTimer = dataclasses.field(default_factory=SaveTimer, compare=False)
 
     def is_spent(self, steps: int, episodes: int) -> bool:
@@ -84,9 +85,14 @@ class Cadence:
         """The steps that evaluations of any kind may still play."""
         return self.eval_limit * steps - marks.evaluation_steps if self.eval_limit else math.inf
 
+    def affords_confirming(self, marks: Marks, steps: int, row: Row) -> bool:
+        """A score and its confirmation, in episodes twice as long as those of `row`."""
+        need = 2 * (1 + self.eval_episodes) * row.get("episode_length", math.inf)
+        return self.allowance(marks, steps) >= need
+
     def target_may_be_met(self, rows: list[Row], row: Row, waited: int) -> bool:
         """Whether to evaluate at `row`, though only `waited` steps have passed since last time."""
-        if self.target_return is None or self.eval_limit:
+        if self.target_return is None:
             return False
         if row.get("exploring_return", -math.inf) >= self.target_return:
             return True
@@ -103,7 +109,7 @@ class Cadence:
             after = max(after, int(min(marks.evaluation_steps / self.eval_share, MAX_STEPS)))
         if self.eval_limit:
             # The rest is kept for the last evaluation and the playoff, or to confirm the target.
-            share = self.eval_limit / (2 if self.target_return is None else 4)
+            share = self.eval_limit / (2 if self.target_return is None else 8)
             after = max(after, int(min(marks.evaluation_steps / share, MAX_STEPS)))
         return _next(after, self.eval_every)
 
