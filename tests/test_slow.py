@@ -267,8 +267,11 @@ def test_a_judge_keeps_to_its_allowance(limited):
             return action(), judge.charge(0)
 
         assert within(0, lambda: judge.score(agent, False)[1]) == (50, 50)
+        leader = dataclasses.replace(agent, score=55)
+        assert judge.prefers(agent, leader, {})  # One episode cannot tell them apart.
         assert 200 <= within(400, lambda: judge.score(agent, True))[1] <= 400
         assert within(math.inf, lambda: judge.score(agent, False)[1])[0] == 250
+        assert not judge.prefers(agent, leader, {})
         assert within(200, lambda: judge.confirms(agent, 49, 0)) == (False, 0)
         assert within(600, lambda: judge.confirms(agent, 49, 0)) == (True, 250)
         assert within(600, lambda: judge.confirms(agent, 51, 0)) == (False, 250)

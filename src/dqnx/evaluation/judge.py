@@ -23,6 +23,8 @@ PLAYOFF_SHARE, PLAYOFF_STEPS = 0.1, 30_000
 UNSEEN_LOSSES = 4
 # Of an allowance: what a score may take, and what random play may take of the rest.
 SCORE_SHARE, RANDOM_SHARE = 0.5, 0.25
+# A score that was cut short may trail the leader's by this share of it, and still count as equal.
+CUT_SHORT_DOUBT = 0.25
 
 
 class Judge:
@@ -32,7 +34,7 @@ class Judge:
         self.evaluator, self.seed, self.episodes = evaluator, seed, episodes
         self._exact: dict[int, Evaluation] = {}  # by step, where playing again would add nothing
         self._began, self._allowance = 0, math.inf
-        self._length = 0.0  # of the last score's episodes
+        self._length, self._doubt = 0.0, 0.0  # of the last score's episodes, and of that score
 
     def allow(self, steps: float) -> None:
         """Limits what is played from now on. A score still gets one episode."""
@@ -53,6 +55,7 @@ class Judge:
         most = share * self._left if self._left < math.inf else math.inf
         result = self._play(agent, self.episodes, most, agent.step, 0)
         self._length = float(result.lengths.mean())
+        self._doubt = CUT_SHORT_DOUBT if len(result.returns) < self.episodes else 0.0
         row = {
             "eval_return": result.mean,
             "eval_std": result.std,
@@ -103,7 +106,8 @@ class Judge:
 
     def prefers(self, agent: Agent, leader: Agent, row: Row) -> bool:
         """Of equal scores, the later agent has learned more."""
-        return (agent.score, agent.step) >= (leader.score, leader.step)
+        bar = leader.score and leader.score - self._doubt * abs(leader.score)
+        return (agent.score, agent.step) >= (bar, leader.step)
 
     def playoff(self, last: Agent, leader: Agent, risk: float) -> float | None:
         """The top of many noisy scores is usually lucky, and the last agent has learned more.
