@@ -25,6 +25,7 @@ from dqnx.envs.workers import WorkerPool, split
 from dqnx.replay.flags import ENDED
 
 CORRIDOR = "dqnx/Corridor-v0"
+TOKEN = secrets.token_hex()  # A process keeps the first token that its Ray has read.
 
 
 def free_port():
@@ -52,7 +53,7 @@ def _two_nodes(monkeypatch):
     # Stops this process's Ray from looking for this machine's outward address.
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
     monkeypatch.setenv("RAY_AUTH_MODE", "token")
-    monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex())
+    monkeypatch.setenv("RAY_AUTH_TOKEN", TOKEN)
     port, nodes = free_port(), []
     shared = ["--block", "--num-cpus=1", "--disable-usage-stats"]
     shared.append("--object-store-memory=100000000")
