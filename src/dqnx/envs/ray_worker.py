@@ -10,8 +10,8 @@ from dqnx.envs.serving import Call, Server, WorkerDied
 class RayWorker:
     def __init__(self, cluster: Cluster, node: str):
         self._ray = ray = cluster.ray
-        # Soft, so that a node that has just gone leaves no actor waiting for it.
-        place = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(node, soft=True)
+        # Else Ray may put every actor on one node. If that node has gone, the first call fails.
+        place = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(node, soft=False)
         # Envs that wait outnumber the cores, so an actor that reserved them would never start.
         self._actor = ray.remote(Server).options(num_cpus=0, scheduling_strategy=place).remote()
         self._pending: Any = None
