@@ -9,6 +9,7 @@ import argparse
 from features import control, recall, rivals, sparse
 from peers import atari, compiled, gpu, solve, start, variants, work
 from scores import games, minatar, pong, rainbow, switches
+from slow import cluster, few_steps, highway
 from suite import suite
 from width import calls, commands, lessons, long, memory, parallel, steps
 
@@ -17,7 +18,7 @@ PARTS = {
     for group in (
         (start, work, solve, atari, variants, compiled, gpu),
         (suite, pong, games, minatar, rainbow, switches),
-        (recall, control, sparse, rivals),
+        (few_steps, highway, cluster, recall, control, sparse, rivals),
         (steps, calls, commands, long, parallel, lessons, memory),
     )
     for part in group

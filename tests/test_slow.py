@@ -8,9 +8,10 @@ import threading
 import time
 
 import gymnasium as gym
+import numpy as np
 import probes
 import pytest
-from helpers import quick, same_weights, train
+from helpers import quick, same_weights, stop_at, train
 
 import dqnx
 from dqnx.envs import cost
@@ -20,9 +21,11 @@ from dqnx.envs.sources import open_source
 from dqnx.evaluation.episodes import Evaluator
 from dqnx.evaluation.judge import Judge
 from dqnx.feeds import python
-from dqnx.run import cadence, display
+from dqnx.reports.diagnosis import Log
+from dqnx.run import cadence, display, plateau
 from dqnx.run.forecast import Forecast
 from dqnx.settings import Task, read_config, resolve
+from dqnx.storage.metrics import to_columns
 from dqnx.studies import study
 
 SLOW = Task("vector", slow=True, workers=100)
@@ -277,3 +280,38 @@ def test_a_judge_keeps_to_its_allowance(limited):
         assert within(600, lambda: judge.confirms(agent, 51, 0)) == (False, 250)
         later = dataclasses.replace(agent, step=100_000)
         assert 100 <= within(300, lambda: judge.playoff(later, agent, 0))[1] <= 300
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", [None, 40])
+def test_evaluations_keep_to_their_limit_also_across_a_resume(target, tmp_path):
+    played = []
+
+    class Counted(Long):
+        def move(self, action):
+            played.append(action)
+            return super().move(action)
+
+    def run(**more):
+        slow = resolve(SLOW, None, {})
+        names = "eval_limit", "eval_every", "eval_episodes", "log_every"
+        settings = {name: getattr(slow, name) for name in names} | more
+        return quick(Long, eval_env=Counted, steps=6000, target_return=target, **settings)
+
+    whole = run()
+    assert 0 < len(played) <= (len(played) + whole.steps) / 5
+    assert whole.stopped_by == ("target_return" if target else "finished")
+    run(out=tmp_path, callback=stop_at(1000))
+    again = dqnx.resume(tmp_path, env=Long, eval_env=Counted, progress=False)
+    assert (again.steps, again.agent.score) == (whole.steps, whole.agent.score)
+
+
+@pytest.mark.parametrize(("rises_until", "levelled"), [(5000, True), (20_000, False)])
+def test_with_few_evaluations_exploring_returns_say_when_to_stop(rises_until, levelled):
+    rows = [
+        {"step": step, "exploring_return": min(step, rises_until) + 10 * np.sin(step)}
+        for step in range(500, 20_001, 500)
+    ]
+    rows[0] |= {"eval_return": 0, "random_return": 0, "random_std": 1}
+    log = Log(to_columns(rows), resolve(SLOW, None, {}))
+    assert plateau.has_levelled_off(log, 20_000, 20_000) == levelled

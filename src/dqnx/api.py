@@ -12,7 +12,7 @@ from dqnx.envs.sources import is_public_id, open_source
 from dqnx.errors import InputError
 from dqnx.logs.dataset import as_log
 from dqnx.run import choices, fit_display, introduction
-from dqnx.run.display import Display
+from dqnx.run.display import Display, waiting
 from dqnx.run.fit_display import FitDisplay
 from dqnx.run.fit_plan import FitPlan, plan_fit, plan_fit_with
 from dqnx.run.loop import Loop
@@ -124,7 +124,8 @@ def _begin(
     with contextlib.ExitStack() as stack:
         if folder:
             folder.check_unused(init)
-        plan = make_plan(stack)
+        with waiting("preparing", progress):
+            plan = make_plan(stack)
         if plan.settings.tensorboard and folder is None:
             raise InputError("tensorboard writes into the run folder. Give out= too.")
         if folder:
@@ -196,7 +197,8 @@ def resume(
             )
         else:
             code |= {"env": manifest.env if env is None else env, "workers": workers, "ray": ray}
-            plan = _plan_again(stack, s, layout, code, own, start)
+            with waiting("preparing", progress):
+                plan = _plan_again(stack, s, layout, code, own, start)
             plan = plan.with_log(load_episodes(home.logged), data) if data else plan
         s = plan.settings
         if home.config_was_edited(manifest.settings):
@@ -262,7 +264,8 @@ def _carry_out(
 ) -> Run:
     words: Any = fit_display if isinstance(plan, FitPlan) else introduction
     display = (FitDisplay if isinstance(plan, FitPlan) else Display)(plan.settings, shown)
-    loop = Loop(plan, Recorder(folder), display, callback)
+    with waiting("starting", shown):
+        loop = Loop(plan, Recorder(folder), display, callback)
     for line in words.introduce(plan, folder.path if folder else None):
         display.say(line)
     run = loop.run()

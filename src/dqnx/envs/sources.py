@@ -114,6 +114,9 @@ def _atari_ids(game: str) -> InputError:
 
 
 def _make_registered(spec: Any, **kwargs: Any) -> gymnasium.Env:
+    if spec.id not in gymnasium.registry and isinstance(spec.entry_point, str):
+        # In a worker. Its package may register it, and would warn if it found it there.
+        importlib.import_module(spec.entry_point.partition(":")[0])
     gymnasium.registry.setdefault(spec.id, spec)
     # dqnx checks every step itself, with messages that name the cause.
     return gymnasium.make(spec.id, **{"disable_env_checker": True} | kwargs)

@@ -109,6 +109,8 @@ def cadence_of(s: Settings) -> Cadence:
         checkpoint_every=s.checkpoint_every,
         eval_every=s.eval_every,
         eval_share=s.eval_share,
+        eval_limit=s.eval_limit,
+        eval_episodes=s.eval_episodes,
         target_return=s.target_return,
     )
 

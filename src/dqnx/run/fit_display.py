@@ -12,6 +12,9 @@ from dqnx.storage.metrics import HELD_OUT, Row
 
 
 class FitDisplay(Display):
+    def beat(self, row: Row, news: str = "") -> None:
+        """No env can hold its rows up, so there is nothing to say between them."""
+
     def show(self, row: Row, new_best: bool) -> None:
         status = f"update {row['updates']:>9,}"
         if HELD_OUT + "value" in row:

@@ -50,7 +50,7 @@ class Loop:
             with (
                 self.stop.listening(signal.SIGINT, signal.SIGTERM),
                 self.stop.pausing_after(seconds_left),
-                self.display.live(),
+                self.display.live(self._position),
             ):
                 reason = self._train()
                 last = self._save()
@@ -144,7 +144,7 @@ class Loop:
         hopeful = cadence.target_may_be_met(self.recorder.rows, row, steps - marks.evaluated)
         if evaluates and looking_back.is_due(marks.evaluated, steps, cadence.target_return):
             row |= looking_back.history_columns(self.state)
-        if evaluates or (hopeful and not busy):
+        if evaluates or (hopeful and not busy and cadence.affords_confirming(marks, steps, row)):
             row |= self._evaluate(row)
         row |= self.state.take_columns() | {"seconds": round(self._seconds(), 3)}
         self._open_episodes, marks.logged = open_episodes, steps
@@ -160,6 +160,8 @@ class Loop:
             self.feed.abandon_episodes()
         agent, leader, target = self._agent(), self.recorder.leader, self.cadence.target_return
         with self._waiting_on_env():
+            if self.ranker:
+                self.ranker.allow(self.cadence.allowance(self.marks, agent.step))
             row, played = self.scorer.score(agent, with_baseline=not self.marks.evaluated)
             if self.ranker is None:
                 self.marks.evaluated = agent.step
@@ -172,7 +174,7 @@ class Loop:
         if leads:
             self.recorder.keep_leader(agent)
         self.marks.evaluated, self.marks.solved = agent.step, solved
-        self.marks.evaluation_steps += played
+        self.marks.evaluation_steps += self.ranker.charge(played)
         return row
 
     def _playoff(self, last: Agent, leader: Agent) -> Agent:
@@ -180,6 +182,7 @@ class Loop:
         winner, rows, score = leader, self.recorder.rows, None
         if leader.step != last.step and self.ranker:
             with self._waiting_on_env():
+                self.ranker.allow(self.cadence.allowance(self.marks, last.step))
                 score = self.ranker.playoff(last, leader, _risk(rows))
         if score is not None:
             if rows and self.marks.evaluated == rows[-1]["step"] == last.step:
@@ -201,6 +204,10 @@ class Loop:
                 f"Training has gone on from step {step:,}. Read agent in the callback."
             )
         return self._agent()
+
+    def _position(self) -> metrics.Row:
+        counts = {"step": self.state.steps, "episodes": self.state.episodes}
+        return counts | {"epsilon": self.state.epsilon, "seconds": self._seconds()}
 
     def _seconds(self) -> float:
         return self.marks.seconds + time.monotonic() - self._began

@@ -20,6 +20,11 @@ class Scorer(Protocol):
 class Ranker(Scorer, Protocol):
     """Its `eval_return` is also the agent's score, by which the best one is kept."""
 
+    def allow(self, steps: float) -> None:
+        """Limits the steps that it plays from now on."""
+
+    def charge(self, scored: int) -> int: ...
+
     def confirms(self, agent: Agent, target: float, risk: float) -> bool: ...
 
     def prefers(self, agent: Agent, leader: Agent, row: Row) -> bool:

@@ -73,6 +73,9 @@ class Settings:
     eval_share: float = _run(
         0.0, "Skip evaluations while they exceed this share of the steps.", 0, 100, at_0="never"
     )
+    eval_limit: float = _run(
+        0.0, "Cut all evaluations short to stay within this share of the steps.", 0, 100, at_0="off"
+    )
     eval_episodes: int = _run(10, "Episodes in one evaluation.", 1, 1_000_000, drops="eval_share")
     eval_max_steps: int = _run(
         0, "Cap on an evaluation episode (0: the env's time limit, or 10,000 if it has none)."

@@ -158,7 +158,7 @@ ATARI_DEFAULT: Values = {
 LARGE_BOARD_DEFAULT: Values = {"conv_arch": ((16, 4, 2), (32, 4, 2))}
 
 # Laid over the default where a step takes milliseconds: what counts is then the score for each.
-_FEW_EVALUATIONS: Values = {"eval_share": 0.1, "eval_episodes": 5}
+_FEW_EVALUATIONS: Values = {"eval_limit": 0.2, "eval_episodes": 5}
 SLOW_RUN: dict[Kind, Values] = {
     "vector": _FEW_EVALUATIONS | {"steps": 50_000, "eval_every": 1000, "log_every": 500},
     "grid": _FEW_EVALUATIONS | {"steps": 150_000, "eval_every": 4000, "log_every": 1000},

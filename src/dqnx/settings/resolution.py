@@ -115,11 +115,11 @@ def _layered(
         as_it_was or PRESETS[check_preset(preset)][task.kind],
         ATARI_DEFAULT if default and task.atari else {},
         LARGE_BOARD_DEFAULT if default and task.large_board else {},
+        *(feature_defaults(task, given) if default else ()),
         SLOW_RUN[task.kind] if slow else {},
         # Memory learns from few, long batches, at a pace of its own.
         SLOW_LEARNING[task.kind] if slow and not given.get("memory") else {},
         {"players": task.players},
-        *(feature_defaults(task, given) if default else ()),
         {"sequence_length": 32} if given.get("memory") and not default else {},
         {"num_envs": processes} if task.shared or task.own_order else {},
         {"num_envs": 1} if task.one_copy else {},
@@ -149,6 +149,8 @@ def _layered(
         values["gradient_steps"] = values["train_freq"]
     for dropped in {DECLARED[name].metadata["drops"] for name in given} - {"", *given}:
         values[dropped] = DECLARED[dropped].default
+    if "eval_limit" not in given and given.keys() & {"eval_every", "eval_episodes", "eval_share"}:
+        values["eval_limit"] = 0.0  # Evaluations that were asked for are played in full.
     unit_follows_values = values["scale_values"] and values["head"] != "categorical"
     if "temperature" not in given and not unit_follows_values:
         values["temperature"] = 0.0  # In another unit, a preset's own could drown every gap.

@@ -153,7 +153,8 @@ class Search:
                     derive_seed(base_seed, "trial", number),
                 )
                 # Trials are compared evaluation by evaluation, so none may skip one.
-                job = self.design.job(folder, **chosen[number], seed=seed, eval_share=0)
+                in_full = {"eval_share": 0, "eval_limit": 0}
+                job = self.design.job(folder, **chosen[number], seed=seed, **in_full)
                 yield dataclasses.replace(job, bars=_bars(results))
 
         states = self.optuna.trial.TrialState
