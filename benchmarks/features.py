@@ -70,9 +70,9 @@ TASKS = {
         "Foraging": Task(
             "lbforaging:Foraging-8x8-2p-2f-coop-v3", 0.45, 900, {"steps": 4_000_000}, "team"
         ),
-        "Spread": Task("mpe2.simple_spread_v3:parallel_env", None, 120),
+        "Spread": Task("mpe2.simple_spread_v4:parallel_env", None, 120),
         "SpreadIndependent": Task(
-            "mpe2.simple_spread_v3:parallel_env", None, 120, {"players": "independent"}
+            "mpe2.simple_spread_v4:parallel_env", None, 120, {"players": "independent"}
         ),
     },
 }

@@ -57,16 +57,17 @@ def play(
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     with source_for(agent, env, env_kwargs, wrappers) as source:
         agent = agent.meeting(source)
-        game = source.single(agent.settings, "rgb_array")
         returns: list[float] = []
         layout, owned, s = agent.model.layout, not source.one_copy, agent.settings
         seeds = [derive_seed(seed, "play", episode) for episode in range(episodes)]
         pool: Any
         if isinstance(source, GameSource):
-            pool = Table([rules_of(game)(game)], layout, False, for_guests=True, owned=owned)
             lineup = Lineup(opponent_in(source, layout, s, opponent))
+            game = source.single(s, "rgb_array")
+            pool = Table([rules_of(game)(game)], layout, False, for_guests=True, owned=owned)
             moments = _moments_of_games(agent, Matches(pool, None, cap), lineup, seeds, returns)
         else:
+            game = source.single(s, "rgb_array")
             pool = GymPool([game], layout, owned=owned)
             moments = _moments(agent, pool, seeds, cap, returns)
     with contextlib.closing(pool):

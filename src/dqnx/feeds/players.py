@@ -124,9 +124,9 @@ class PlayersFeed(Feed):
     def _move(self) -> None:
         lobby, memory, lengths = self._lobby, self.state.memory, [*map(len, self._queues)]
         width = self._width
-        games = [g for g in range(self.table.size) if min(lengths[g * width :][:width]) < LEAD]
-        if self.table.size == 1:  # It may be lent to an evaluation between games.
-            games = [0]
+        games = [
+            g for g in range(self.table.size) if min(lengths[g * width : (g + 1) * width]) < LEAD
+        ]
         try:
             for game in games:
                 if game not in lobby.sittings:

@@ -135,6 +135,7 @@ class GameSource(Source):
     def single(self, s: Settings, render_mode: str | None) -> Any:
         if self._make is None or self._is_pgx:
             return self.game if self._is_pgx else self.game.env
+        self.close()  # First, since closing one copy may shut down what all draw with.
         try:
             return self._make(**{"render_mode": render_mode} if render_mode else {})
         except TypeError as error:
