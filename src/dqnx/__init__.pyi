@@ -10,6 +10,7 @@ from .envs.compiled import CompiledEnv as CompiledEnv
 from .errors import InputError as InputError
 from .errors import Interrupted as Interrupted
 from .errors import RunError as RunError
+from .errors import Uncovered as Uncovered
 from .evaluation.recording import record as record
 from .evaluation.scoring import evaluate as evaluate
 from .evaluation.scoring import make_env as make_env

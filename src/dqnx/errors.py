@@ -21,6 +21,12 @@ class Interrupted(KeyboardInterrupt):
     run: Any = None
 
 
+class Uncovered(InputError):
+    """A log cannot support an estimate. It hardly covers this `share` of the agent's steps."""
+
+    share = 1.0
+
+
 class BadValue(InputError):
     """An observation, reward or mask holds a value that would corrupt learning."""
 

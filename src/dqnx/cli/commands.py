@@ -17,12 +17,38 @@ from dqnx.settings import DECLARED, check_preset, parse_settings, read_config
 
 def train(env: str, out: str | None, **options: Any) -> None:
     """Train an agent, and keep the run in a folder."""
-    arguments, run_training = _training_arguments(options), _api("train")
+    _run_in_folder("train", env, env, out, options)
+
+
+def fit(data: str, out: str | None, **options: Any) -> None:
+    """Learn from a log, with no env, and keep the run in a folder."""
+    _run_in_folder("fit", data, Path(data).stem, out, options)
+
+
+def estimate(run: str, network: str | None, as_json: bool, **options: Any) -> None:
+    """Estimate an agent's discounted return from a log alone."""
+    result = _api("estimate")(_api("load")(run, network=network), **options)
+    print(json.dumps(vars(result)) if as_json else result)
+
+
+def record(run: str, network: str | None, **options: Any) -> None:
+    """Write an agent's play as a log."""
+    data = _api("record")(_api("load")(run, network=network), **options)
+    print(
+        f"Wrote {options['out']}: {len(data):,} rows in {data.episodes:,} episodes, "
+        f"with a mean return of {data.returns.mean():.6g}."
+    )
+
+
+def _run_in_folder(
+    function: str, subject: str, name: str, out: str | None, options: dict[str, Any]
+) -> None:
+    arguments, run_training = _training_arguments(options), _api(function)
     from dqnx.storage.folder import RunFolder
 
-    folder = Path(out) if out else RunFolder.unused_path(env)
+    folder = Path(out) if out else RunFolder.unused_path(name)
     try:
-        _print_run(run_training(env, out=folder, **arguments))
+        _print_run(run_training(subject, out=folder, **arguments))
     finally:
         if not out and not RunFolder(folder).holds_run():
             (folder / ".lock").unlink(missing_ok=True)
@@ -137,5 +163,6 @@ def _print_run(run: Any) -> None:
         if best.score is None
         else f" Best greedy return {best.score:.6g}, at step {best.step:,}."
     )
-    print(f"{run.steps:,} steps, {run.updates:,} updates.{score}")
+    steps = f"{run.steps:,} steps, " if best.env else ""  # A run on a log takes none.
+    print(f"{steps}{run.updates:,} updates.{score}")
     print(f"Run folder: {shlex.quote(str(run.folder))}")

@@ -10,11 +10,13 @@ from dqnx.cli import commands
 from dqnx.errors import InputError, nearest
 from dqnx.settings import DECLARED, PRESETS
 from dqnx.settings.declaration import EVERYDAY
+from dqnx.settings.fitting import EVERYDAY_IN_FIT
 from dqnx.settings.parsing import BOOLEANS, refuse_foreign_name
 from dqnx.usercode import OwnParts
 
 _ENV = "a Gymnasium, ALE/, gymnax/ or pgx/ id, or file.py:name"
 _RAY = "put the workers on this Ray cluster"
+_DATA = "a CSV or Parquet file, or minari:ID"
 _RUN = "a run folder or an agent file"
 
 
@@ -50,14 +52,33 @@ class Parser(argparse.ArgumentParser):
         self.add_argument("--seed", default=0)
         self.add_argument("--max-steps", help="cut an episode at this length")
 
-    def add_training(self, show_all: bool) -> None:
+    def add_log(self) -> None:
+        self.add_argument("data", help=_DATA)
+        add = self.add_argument_group("how the log is read").add_argument
+        for name in "episode", "reward", "terminated", "truncated", "probability":
+            add(f"--{name}", metavar="COL", help=f"if that column is not called {name}")
+        for name, about in {
+            "action": "the action's column, or one for each dimension",
+            "observation": "the observation's columns (default: all others)",
+            "mask": "a column for each action, which says whether it was allowed",
+            "categories": "columns in which a number is only a name",
+        }.items():
+            add(f"--{name}", nargs="+", action="extend", metavar="COL", help=about)
+        add("--choices", nargs="+", metavar="X", help="all actions, in an env's or a mask's order")
+        add("--ends", metavar="terminal|cut", help="whether episodes really end, or were cut")
+        add("--decimal", metavar=".|,", help="the decimal mark")
+        add("--encoding", metavar="utf-8|utf-16|latin-1")
+
+    def add_training(
+        self, show_all: bool, everyday: Sequence[str] = EVERYDAY, parts: Sequence[str] = ()
+    ) -> None:
         self.add_argument("--help-all", action="help", help="show every setting")
         self.add_argument("--preset", help=f"one of {', '.join(PRESETS)}")
         self.add_argument("--config", metavar="FILE.toml", help="settings; flags win over it")
         self.add_argument("--eval-env", help="evaluate on this env instead")
         self.add_wrappers()
         self.add_argument("--init", help=f"start from the weights and scaling of {_RUN}")
-        self.add_parts()
+        self.add_parts(*parts)
         self.add_quiet()
         groups: dict[str, Any] = {}
         for name, field in DECLARED.items():
@@ -66,7 +87,7 @@ class Parser(argparse.ArgumentParser):
             flag = f"--{name.replace('_', '-')}"
             options: dict[str, Any] = {"default": argparse.SUPPRESS}
             about, kind = field.metadata["about"], typing.get_origin(field.type)
-            about = about if show_all or name in EVERYDAY else argparse.SUPPRESS
+            about = about if show_all or name in everyday else argparse.SUPPRESS
             if field.type is bool:
                 group.add_argument(
                     flag, nargs="?", const=True, metavar="BOOL", help=about, **options
@@ -112,6 +133,23 @@ def build(show_all: bool = False) -> tuple[Parser, dict[str, Parser]]:
     parser.add_argument("--ray", metavar="HOST:PORT", help=_RAY)
     parser.add_opponent()
     parser.add_training(show_all)
+
+    parser = command("fit", commands.fit)
+    parser.add_log()
+    parser.add_argument("--out", metavar="DIR", help="the run folder (default: a new one in runs/)")
+    parser.add_training(show_all, EVERYDAY_IN_FIT, ("network", "target"))
+
+    parser = command("estimate", commands.estimate)
+    parser.add_agent()
+    parser.add_log()
+    parser.add_argument("--gamma", help="the discount (default: the agent's)")
+    parser.add_argument("--seed", default=0)
+    parser.add_argument("--json", dest="as_json", action="store_true")
+
+    parser = command("record", commands.record)
+    parser.add_episodes_of_agent(100)
+    parser.add_argument("--out", required=True, metavar="FILE", help="a new .csv or .parquet")
+    parser.add_argument("--epsilon", default=0.0, help="the share of random actions (default: 0)")
 
     parser = command("resume", commands.resume)
     parser.add_argument("folder", metavar="DIR")

@@ -1,20 +1,24 @@
 """Judges the agents of a run that has no env, on logged episodes that it never learns from."""
 
-import jax.numpy as jnp
+import functools
+
 import numpy as np
-from jaxtyping import Array
 
 from dqnx.agent import Agent
 from dqnx.evaluation.judge import Judge
 from dqnx.feeds.along import at_each_frame
 from dqnx.logs.episodes import Episodes
-from dqnx.model.model import Model, Policy, Stacks
+from dqnx.model.model import Model
 from dqnx.replay.flags import FIRST, TERMINAL
 from dqnx.spaces import Layout
 from dqnx.storage.metrics import HELD_OUT, Columns, Row
 
 HELD_SHARE, MOST_HELD = 0.05, 4096  # steps
+MEASURES = "value", "error", "agreement"
 SMOOTHING = 2  # evaluations
+SHORTEST = 0.6  # of the usual steps
+# What counts as a change: a share of the values' size, of the error, and of all actions.
+SETTLED_VALUE, LEAST_GAIN, LEAST_AGREEMENT_GAIN = 0.05, 0.05, 0.005
 
 
 def split(episodes: Episodes, seed: int) -> tuple[Episodes, Episodes]:
@@ -27,10 +31,10 @@ def split(episodes: Episodes, seed: int) -> tuple[Episodes, Episodes]:
 
 
 class HeldOutJudge:
-    """`watcher` plays an env for the log alone: nothing is decided by what it sees."""
+    """Steps count by their `merit`. `watcher` plays an env for the curves, and decides nothing."""
 
-    def __init__(self, episodes: Episodes, watcher: tuple[Judge, Layout] | None):
-        self.episodes, self.watcher = episodes, watcher
+    def __init__(self, episodes: Episodes, merit: np.ndarray, watcher: tuple[Judge, Layout] | None):
+        self.episodes, self.merit, self.watcher = episodes, merit, watcher
 
     def score(self, agent: Agent, with_baseline: bool) -> tuple[Row, int]:
         row = {HELD_OUT + name: float(value) for name, value in self._measures(agent).items()}
@@ -41,27 +45,36 @@ class HeldOutJudge:
 
     def _measures(self, agent: Agent) -> dict[str, float]:
         steps, s, actions = self.episodes, agent.settings, agent.model.layout.actions
-        q, unit = at_each_frame(_q_and_unit, agent.model, agent.policy, steps)
+        q = at_each_frame(Model.q_values, agent.model, agent.policy, steps)
         now, values = q[steps.before], actions.best_value(q)
         taken = np.where(actions.taken(steps.action), now, 0).sum(-1) / actions.rows
         reward = steps.reward.clip(-1, 1) if s.clip_rewards else steps.reward
         target = reward + np.where(steps.flags & TERMINAL, 0, s.gamma * values[steps.after])
-        from dqnx.learning.conservative import surprise
-
+        mean = functools.partial(np.average, weights=self.merit)
         return {
-            "value": values[steps.before].mean(),
-            "error": np.sqrt(np.square(target - taken).mean()),
-            "agreement": (actions.best(now) == steps.action).mean(),
-            "bias": (target - taken).mean(),
-            "unit": unit[0],
-            "surprise": surprise(actions, now / unit[0] / s.conservatism_tau, steps.action).mean(),
+            "value": mean(values[steps.before]),
+            "error": np.sqrt(mean(np.square(target - taken))),
+            "agreement": mean(actions.by_row(actions.best(now) == steps.action).mean(-1)),
         }
 
 
 def has_settled(log: Columns, steps: int, usual_steps: int) -> bool:
-    return steps >= usual_steps
+    """Whether the last third of the run has changed nothing for the better.
 
-
-def _q_and_unit(model: Model, policy: Policy, stacks: Stacks) -> tuple[Array, Array]:
-    unit = jnp.broadcast_to(model.head.unit(policy.scaling), len(stacks))
-    return model.q_values(policy, stacks), unit
+    Values take long to spread, and the errors are small until they have. So those must have come
+    to rest too.
+    """
+    judged = np.isfinite(log[HELD_OUT + "value"])
+    earlier = np.flatnonzero(judged & (log["step"] <= 2 * steps / 3))
+    if steps < SHORTEST * usual_steps or len(earlier) < SMOOTHING:
+        return False
+    then, now = earlier[-SMOOTHING:], np.flatnonzero(judged)[-SMOOTHING:]
+    value, error, agreement = (
+        [log[HELD_OUT + name][rows].mean() for rows in (then, now)] for name in MEASURES
+    )
+    size = np.hypot(value[1], np.nan_to_num(log["q_spread"][-1])) + error[1]
+    return bool(
+        abs(value[1] - value[0]) <= SETTLED_VALUE * size
+        and error[0] - error[1] <= max(LEAST_GAIN * error[0], SETTLED_VALUE * size / 100)
+        and agreement[1] - agreement[0] <= LEAST_AGREEMENT_GAIN
+    )

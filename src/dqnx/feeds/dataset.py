@@ -10,7 +10,7 @@ import numpy as np
 
 from dqnx.feeds.along import remembered
 from dqnx.feeds.base import Feed
-from dqnx.feeds.merit import merit_of_states
+from dqnx.feeds.merit import doubts, merit_of_states
 from dqnx.feeds.pair import ActorLearner
 from dqnx.feeds.state import RunState
 from dqnx.logs.episodes import Episodes
@@ -33,8 +33,10 @@ class DatasetFeed(Feed):
 
     def __init__(self, state: RunState, episodes: Episodes, merit: np.ndarray):
         self.state, self.events, self.endings = state, bytearray(), []
-        self._episodes = dataclasses.replace(episodes, flags=merit_flags(merit) | episodes.flags)
-        learner = state.pair.learner
+        learner, model = state.pair.learner, state.pair.learner.model
+        sees_history = model.tail or model.frame_stack > 1  # A frame alone is then no state.
+        flags = merit_flags(merit if sees_history else merit * doubts(model.layout, episodes))
+        self._episodes = dataclasses.replace(episodes, flags=flags | episodes.flags)
         rows_a_step = learner.batch_size * learner.pace.gradient_steps / learner.pace.train_freq
         self._stride = max(round(CALL_ROWS / rows_a_step), 1)
         strides = round(REPLAYS_OF_A_MEMORY * len(episodes) / CALL_ROWS)
@@ -42,7 +44,7 @@ class DatasetFeed(Feed):
         self._recalling = self._policy_to_recall_with()
         fill_replay(state, self._episodes)
         if isinstance(learner.sampler, Listed):
-            weights = merit_of_states(learner.model, state.published.policy, episodes, merit)
+            weights = merit_of_states(model, state.published.policy, episodes, merit)
             state.learner = state.learner._replace(sampler=learner.sampler.listing(weights))
 
     def advance(self, steps: int, episodes: int, stop: StopRequest) -> None:

@@ -12,16 +12,16 @@ FIRST = 4  # it does not continue this env's previous step
 EXPLORED = 8  # its action was not the greedy one
 HANDED_OVER = 16  # its next frame is the opponent's view, in a zero-sum game
 ABSENT = 32  # it only fills the place of a player who is not there
-# A logged step's merit, from 0 to 1, lies in the byte above those. With none there, it is 1.
-_MERIT_SHIFT, _MERIT_LEVELS = 8, 255
+# A logged step's merit, from 0 to 1, lies in the bits above those, as how often it is halved.
+_MERIT_SHIFT, _MERIT_LEVELS = 8, 16
 
 
 def merit_flags(merit: np.ndarray) -> np.ndarray:
-    return np.round((1 - merit) * _MERIT_LEVELS).astype(np.int32) << _MERIT_SHIFT
+    return np.round(-np.log2(merit) * _MERIT_LEVELS).astype(np.int32) << _MERIT_SHIFT
 
 
 def merit_of(flags: Any) -> Any:
-    return 1 - (flags >> _MERIT_SHIFT) / _MERIT_LEVELS
+    return 0.5 ** ((flags >> _MERIT_SHIFT) / _MERIT_LEVELS)
 
 
 def ending(terminated: object, truncated: object) -> int:

@@ -5,6 +5,8 @@ import dataclasses
 import functools
 from typing import Any
 
+import numpy as np
+
 from dqnx.agent import Agent
 from dqnx.envs.base import Source
 from dqnx.envs.sources import open_source
@@ -53,6 +55,11 @@ class FitPlan:
         """The episodes to learn from, and those held out."""
         return held_out.split(self.logged, derive_seed(self.settings.seed, "held out"))
 
+    @functools.cached_property
+    def merits(self) -> list[np.ndarray]:
+        """Of the steps of each half, by the standard of the first."""
+        return [merits(half, self.halves[0], self.settings.favour_good) for half in self.halves]
+
     @property
     def manifest(self) -> Manifest:
         watched, layout = self.eval_source, dataclasses.asdict(self.layout)
@@ -61,7 +68,7 @@ class FitPlan:
 
     def open_feed(self) -> DatasetFeed:
         state = RunState(self.pair, self.settings.seed, self.start.policy if self.start else None)
-        return DatasetFeed(state, self.halves[0], merits(self.halves[0], self.settings.favour_good))
+        return DatasetFeed(state, self.halves[0], self.merits[0])
 
     def open_judge(
         self, stack: contextlib.ExitStack, stop: StopRequest
@@ -70,7 +77,7 @@ class FitPlan:
         if source := self.eval_source:
             layout = source.layout_for(self.layout, self.settings)
             watcher = open_env_judge(source, layout, self.settings, stack, stop), layout
-        return held_out.HeldOutJudge(self.halves[1], watcher), None
+        return held_out.HeldOutJudge(self.halves[1], self.merits[1], watcher), None
 
     def has_levelled_off(self, log: Columns, steps: int, usual_steps: int) -> bool:
         return held_out.has_settled(log, steps, usual_steps)
@@ -91,7 +98,7 @@ def plan_fit(
     start, own = choices.starting_agent(code.get("init"), OwnParts.among(code))
     interface = LogInterface(log)
     reading = start.model.layout.parts if start else interface.parts(given.get("read_as"))
-    values = for_fitting(interface.task(reading), preset, given)
+    values = for_fitting(interface.task(reading), preset, given, len(log.episodes))
     s = choices.choose_settings(interface, reading, preset, values, own, start)
     layout = start.model.layout if start else interface.layout(s, reading)
     logged = framed(log, layout)

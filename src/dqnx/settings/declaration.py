@@ -215,7 +215,7 @@ class Settings:
     conservatism: float = _variant(
         0.0, "Weight of CQL's term, which lowers the Q of actions that replay lacks.", at_0="off"
     )
-    conservatism_tau: float = _variant(0.3, "Its temperature, in value units.", positive=True)
+    conservatism_tau: float = _variant(0.15, "Its temperature, in value units.", positive=True)
     favour_good: float = _variant(
         0.0, "How sharply fit prefers a log's better episodes and their states.", 0, 100, at_0="off"
     )

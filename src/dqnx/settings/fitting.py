@@ -24,38 +24,65 @@ _NO_ENV: Values = {
     "eval_share": 0.0,
 }
 _DEFAULT: Values = {
-    "steps": 10_000,
-    "conservatism": 0.3,
-    "conservatism_tau": 0.3,
-    "favour_good": 3.0,
+    "conservatism": 30.0,
+    "favour_good": 16.0,
     "train_freq": 8,
     "gradient_steps": 8,
     "target_update_interval": 8,
     "tau": 0.5,
-    "batch_size": 128,
-    "learning_rate": 1e-3,
-    "learning_rate_steps": 10_000,
+    "batch_size": 256,
+    "learning_rate": 2e-3,
     "learning_rate_floor": 0.3,
     "averaging": 0.15,
     "prioritized": False,
-    "n_steps": 1,
+    # Longer returns are those of whoever made the log, and shorter ones feed on their own errors.
+    "n_steps": 2,
     "n_steps_greedy": False,
-    "eval_every": 500,
-    "log_every": 500,
+    "eval_every": 200,
+    "log_every": 200,
     "checkpoint_every": 5000,
 }
-_MEMORY: Values = {"batch_size": 256}
+_MEMORY: Values = {"sequence_length": 32, "trace_decay": 0.5, "value_size": 10.0}
+# The usual steps of a run replay each logged one this often, within these bounds.
+PASSES, FEWEST_STEPS, MOST_STEPS = 40, 2000, 40_000
+EVERYDAY_IN_FIT = (
+    *("steps", "minutes", "seed", "gamma", "conservatism", "read_as"),
+    *("memory", "frame_stack", "net_arch", "bins", "tensorboard"),
+)
 _OF_AN_ENV = {
     *(name for name, field in DECLARED.items() if field.metadata["group"] == "exploring"),
     *("episodes", "num_envs", "workers", "env_kwargs", "target_return", "forget_first", "overlap"),
 }
 
+# The networks with which `estimate` learns an agent's values.
+VALUE_FITS = 3
+VALUE_SETTINGS = Settings(
+    **_NO_ENV,
+    steps=2400,
+    net_arch=(64, 64),
+    normalize=True,
+    scale_observations=True,
+    scale_values=True,
+    loss="squared",
+    max_grad_norm=0.0,
+    n_steps=10,
+    batch_size=128,
+    learning_rate=3e-3,
+    learning_rate_steps=2400,
+    averaging=0.15,
+    train_freq=4,
+    gradient_steps=4,
+    target_update_interval=4,
+)
 
-def for_fitting(task: Task, preset: str | None, given: Mapping[str, Any]) -> Values:
-    """What was given, laid over the settings that a log calls for."""
+
+def for_fitting(task: Task, preset: str | None, given: Mapping[str, Any], logged: int) -> Values:
+    """What was given, laid over the settings that a log of so many steps calls for."""
     values = dict(_NO_ENV)
     if check_preset(preset) == "default":
         values |= _DEFAULT | (_MEMORY if given.get("memory") else {})
+        steps = min(max(PASSES * logged // values["batch_size"], FEWEST_STEPS), MOST_STEPS)
+        values |= {"steps": steps, "learning_rate_steps": max(steps, 3 * FEWEST_STEPS)}
         budget = given.get("steps") or given.get("minutes")
         values["auto_stop"] = not budget and given.get("eval_every") != 0
         if given.get("minutes"):
