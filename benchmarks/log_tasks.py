@@ -20,6 +20,29 @@ TASKS = {
 POLICIES = {"random": ("expert", 1.0), "middling": ("middling", 0.1), "expert": ("expert", 0.0)}
 GAMMA = 0.99
 
+# Episodes for a true score.
+EPISODES = {"CartPole": 20, "LunarLander": 100, "Taxi": 300, "Stock": 100}
+
+
+class EndlessInventory(Inventory):
+    def step(self, orders):
+        self.days_left = 2
+        return super().step(orders)
+
+
+def true_score(task, agent):
+    return dqnx.evaluate(agent, TASKS[task][0], episodes=EPISODES[task]).mean
+
+
+def true_value(task, agent, epsilon=0.0):
+    """The discounted return with no time limit, which is what `estimate` gives."""
+    endless = {"env_kwargs": {"products": 1}}
+    env, options = (EndlessInventory, endless) if task == "Stock" else (TASKS[task][0], {})
+    options = options or {"env_kwargs": {"max_episode_steps": 1000}}
+    episodes = 30 if task == "Stock" else EPISODES[task]
+    log = dqnx.record(agent, env, episodes=episodes, epsilon=epsilon, max_steps=600, **options)
+    return returns_of(_arrays(log.log.episodes), GAMMA).mean()
+
 
 def train_agents(task, folder):
     """The default's agent, and those on its way that scored nearest to a quarter, a half and
@@ -39,7 +62,6 @@ def train_agents(task, folder):
     for name, share in ("middling", 0.5), ("poor", 0.2), ("fair", 0.8):
         nearest = np.abs(shares - share).argmin()
         kept[nearest].save(folder / f"{task}-{name}.safetensors")
-        print(task, name, shares[nearest], high, low)
         shares[nearest] = np.inf
 
 

@@ -131,6 +131,7 @@ def build(show_all: bool = False) -> tuple[Parser, dict[str, Parser]]:
     parser.add_argument("env", help=_ENV)
     parser.add_argument("--out", metavar="DIR", help="the run folder (default: a new one in runs/)")
     parser.add_argument("--ray", metavar="HOST:PORT", help=_RAY)
+    parser.add_argument("--data", metavar="LOG", help=f"put in replay first: {_DATA}")
     parser.add_opponent()
     parser.add_training(show_all)
 

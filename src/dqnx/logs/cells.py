@@ -18,6 +18,9 @@ from dqnx.spaces.rows import folded
 
 HEADER_WITHIN = 50  # rows
 PARQUET = (".parquet", ".pq")
+# Every cell is text until it is checked, and the header is a row like any other.
+_CSV = """FROM read_csv(getvariable('path'), encoding = getvariable('encoding'), header = false,
+    all_varchar = true, null_padding = true, comment = '', hive_partitioning = false)"""
 _BLANKS = "' ' || chr(9) || chr(160)"
 _NUMBER_TYPES = re.compile(r"BOOLEAN|U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL.*")
 
@@ -72,9 +75,9 @@ class Cells:
         elif path.suffix.lower() in PARQUET:
             self._rows = connection.read_parquet(_literal(path), hive_partitioning=False)
         else:
-            options = {"header": False, "all_varchar": True, "null_padding": True, "comment": ""}
-            options |= {"hive_partitioning": False, "encoding": encoding}
-            self._rows = connection.read_csv(_literal(path), **options)
+            connection.execute("SET VARIABLE path = ?", [_literal(path)])
+            connection.execute("SET VARIABLE encoding = ?", [encoding])
+            self._rows = connection.sql(_CSV)
         self.names, self._skipped = list(self._rows.columns), 0
         self._types = [str(kind) for kind in self._rows.types]
         if path and path.suffix.lower() not in PARQUET:
@@ -88,8 +91,15 @@ class Cells:
 
     def numbers(self, places: list[int]) -> tuple[dict[int, np.ndarray], np.ndarray]:
         """Each column, with NaN for whatever is no number, and whether each row holds anything."""
-        filled = " OR ".join(f"{self._text(place)} <> ''" for place in range(len(self.names)))
-        *columns, used = self._fetch([*map(self._number, places), filled])
+        named = max(place for place, name in enumerate(self.names) if name) + 1
+        filled = [f"{self._text(place)} <> ''" for place in range(len(self.names))]
+        tests = (" OR ".join(["false", *each]) for each in (filled[:named], filled[named:]))
+        *columns, used, overfull = self._fetch([*map(self._number, places), *tests])
+        if overfull.any():
+            raise InputError(
+                f"Row {overfull.argmax() + 1:,} under the header has more cells than that has "
+                "names. If a cell holds the separator, as a decimal comma may, put it in quotes."
+            )
         return dict(zip(places, columns, strict=True)), used
 
     def words(self, places: list[int]) -> dict[int, Words]:
@@ -101,7 +111,7 @@ class Cells:
         found = {}
         for place in places:
             run(f"CREATE TYPE words AS ENUM (SELECT DISTINCT c{place} FROM texts ORDER BY 1)")
-            spellings = run("SELECT enum_range(NULL::words)").fetchone()[0]
+            spellings = run("SELECT enum_range(NULL::words)").fetchall()[0][0]
             codes = run(f"SELECT enum_code(c{place}::words) AS code FROM texts").fetchnumpy()
             found[place] = Words([*map(_unescaped, spellings)], codes["code"][self._skipped :])
             run("DROP TYPE words")
@@ -110,12 +120,12 @@ class Cells:
 
     def lists(self, place: int) -> np.ndarray:
         """A column whose cells are lists, as [rows, entries]. A short list ends in NaN."""
-        longest = self._rows.aggregate(f"max(len(#{place + 1}))").fetchone()[0] or 1
+        longest = self._rows.aggregate(f"max(len(#{place + 1}))").fetchall()[0][0] or 1
         entries = (f"TRY_CAST(#{place + 1}[{entry + 1}] AS DOUBLE)" for entry in range(longest))
         return np.stack(self._fetch([f"coalesce({entry}, 'NaN')" for entry in entries]), -1)
 
     def text_at(self, place: int, row: int) -> str:
-        return self._rows.project(self._text(place)).limit(1, row + self._skipped).fetchone()[0]
+        return self._rows.project(self._text(place)).limit(1, row + self._skipped).fetchall()[0][0]
 
     def _fetch(self, expressions: list[str]) -> list[np.ndarray]:
         named = (f"{expression} AS c{number}" for number, expression in enumerate(expressions))

@@ -38,7 +38,7 @@ class LogInterface(Interface):
         parts = super().parts(read_as)
         if self.log.observation_space is not None:
             return parts
-        sizes = [self._observations[name][0].size for name in self.log.columns]
+        sizes = [self._observations[name][:1].size for name in self.log.columns]
         places = dict(zip(self.log.columns, np.cumsum([0, *sizes]).tolist(), strict=False))
         alone = read_as is None and [part.size for part in parts if not part.is_mask] == [1]
         read = []

@@ -15,7 +15,7 @@ from dqnx.model import encoders, heads, layers, scaling
 from dqnx.model.memory import Memory
 from dqnx.model.model import Model, Policy
 from dqnx.model.network import VECTOR, QNetwork, TorsoOfEachKind
-from dqnx.model.onnx_graph import Graph
+from dqnx.model.onnx_graph import ML_DOMAIN, Graph
 from dqnx.model.symbols import planes_of
 from dqnx.spaces import Actions, Part
 from dqnx.xla.convolution import far_padding
@@ -76,7 +76,7 @@ def _actions(g: Graph, actions: Actions, best: str) -> None:
         best = g.reshape(g.op("Gather", actions.combinations, best), len(actions.sizes))
     values = g.op("Gather", g.constant(actions.all_values), g.op("Add", best, actions.value_starts))
     for path, shape, dtype, dimensions in actions.leaves():
-        kind = dtype if np.dtype(dtype).kind == "f" else np.int64
+        kind = dtype if np.dtype(dtype).kind in "fO" else np.int64
         own = g.reshape(g.slice(values, 1, dimensions.start, dimensions.stop), *shape)
         g.output(".".join(["action", *map(str, path)]), g.cast(own, kind), kind, shape)
 
@@ -232,11 +232,31 @@ def _numbers(
 def _symbols(
     g: Graph, model: Model, encoder: encoders.Symbols, raw: list[str], scale: scaling.Scaling
 ) -> str:
-    table, symbols = encoder.one_hot, _joined(g, model, encoder.field.parts, raw, np.int64)
+    table, parts = encoder.one_hot, encoder.field.parts
+    codes = [_codes(g, p, x) if p.categories else x for p, x in zip(parts, raw, strict=True)]
+    symbols = _joined(g, model, parts, codes, np.int64)
     x = g.op("Gather", symbols, table.owner.astype(np.int64), axis=2)
     if table.modulus is not None:
         x = g.op("Mod", x, table.modulus.astype(np.int64))
     return g.cast(g.op("Equal", x, table.value.astype(np.int64)), np.float32)
+
+
+def _codes(g: Graph, part: Part, x: str) -> str:
+    """As `rows.codes_of`. A word that the log never had makes the runtime raise an error."""
+    count = len(part.categories)
+    if not isinstance(part.categories[0], str):
+        values = g.op("Unsqueeze", g.cast(x, np.float64), np.array([-1]))
+        known = g.constant(np.array(part.categories, part.dtype).astype(np.float64))
+        equal = g.cast(g.op("Equal", values, known), np.int64)
+        return g.op("Add", g.op("MatMul", equal, np.arange(count) - count), np.array(count))
+    spellings = {
+        spell(word): code
+        for spell in (str.lower, str.upper, str.title, str)
+        for code, word in enumerate(part.categories)
+    }
+    table = {"keys_strings": [*spellings], "values_int64s": [*spellings.values()]}
+    codes = g.op("LabelEncoder", x, domain=ML_DOMAIN, default_int64=count, **table)
+    return g.op("Gather", np.arange(count), codes)
 
 
 def _own_mask(g: Graph, model: Model, part: Part) -> str:

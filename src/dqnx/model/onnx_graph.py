@@ -9,6 +9,7 @@ from dqnx.errors import import_extra
 
 # The defaults of the onnx package are too new for most runtimes.
 OPSET, IR_VERSION = 17, 8
+ML_DOMAIN, ML_OPSET = "ai.onnx.ml", 2  # for words
 # A value's name, or an array that becomes a constant.
 Value = str | np.ndarray | float
 
@@ -23,6 +24,8 @@ class Graph:
 
     def input(self, name: str, dtype: Any, shape: tuple[int, ...], default: Any = None) -> str:
         """An input with a leading batch axis. With a default, it may be left out."""
+        if any(known.name == name for known in self._inputs):  # a column that is read in two ways
+            return name
         self._inputs.append(self._info(name, dtype, shape))
         if default is not None:
             self._constants.append(self.onnx.numpy_helper.from_array(default, name))
@@ -39,7 +42,9 @@ class Graph:
 
     def constant(self, array: np.ndarray) -> str:
         name = f"constant/{len(self._constants)}"
-        self._constants.append(self.onnx.numpy_helper.from_array(np.asarray(array), name))
+        array = np.asarray(array)
+        array = array.astype(object) if array.dtype.kind == "U" else array
+        self._constants.append(self.onnx.numpy_helper.from_array(array, name))
         return name
 
     def cast(self, x: str, dtype: Any) -> str:
@@ -55,9 +60,10 @@ class Graph:
     def to_bytes(self) -> bytes:
         helper = self.onnx.helper
         graph = helper.make_graph(self._nodes, "dqnx", self._inputs, self._outputs, self._constants)
+        opsets = {"": OPSET} | {node.domain: ML_OPSET for node in self._nodes if node.domain}
         model = helper.make_model(
             graph,
-            opset_imports=[helper.make_opsetid("", OPSET)],
+            opset_imports=[helper.make_opsetid(*opset) for opset in opsets.items()],
             ir_version=IR_VERSION,
             producer_name="dqnx",
             producer_version=dqnx.__version__,

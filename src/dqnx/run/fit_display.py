@@ -1,8 +1,10 @@
 """What a run on a log says: its first lines, a line for each evaluation, and its last."""
 
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from dqnx.evaluation.held_out import MEASURES
 from dqnx.run.display import Display
 from dqnx.run.fit_plan import FitPlan
 from dqnx.run.introduction import MOST_PARTS
@@ -10,22 +12,26 @@ from dqnx.run.result import Run
 from dqnx.spaces.rows import listed
 from dqnx.storage.metrics import HELD_OUT, Row
 
+LINE_SECONDS = 1.0  # Evaluations come many times as often.
+
 
 class FitDisplay(Display):
     def beat(self, row: Row, news: str = "") -> None:
         """No env can hold its rows up, so there is nothing to say between them."""
 
     def show(self, row: Row, new_best: bool) -> None:
-        status = f"update {row['updates']:>9,}"
-        if HELD_OUT + "value" in row:
-            value, error, agreement = (row[HELD_OUT + n] for n in ("value", "error", "agreement"))
-            status += f"  held out: Q {value:>7.4g}  error {error:>7.3g}  as logged {agreement:.0%}"
-        greedy = f"  greedy {row['eval_return']:>7.4g}" if "eval_return" in row else ""
-        self.say(f"{row['seconds']:6.1f} s  {status}{greedy}")
-        if self._bar:
-            self._bar.update(
-                self._bar.task_ids[0], completed=row["step"], description="fitting", refresh=True
-            )
+        status = f"step {row['step']:>9,}"
+        with self._lock:
+            if self._bar:
+                task = self._bar.task_ids[0]
+                self._bar.update(task, completed=row["step"], description=status, refresh=True)
+            if HELD_OUT + "value" in row:
+                q, error, alike = (row[HELD_OUT + name] for name in MEASURES)
+                status += f"  held out: Q {q:>7.4g}  error {error:>7.3g}  as logged {alike:.0%}"
+            if "eval_return" in row:
+                status += f"  greedy {row['eval_return']:>7.4g}"
+            if time.monotonic() - self._said_at > LINE_SECONDS:
+                self.say(f"{row['seconds']:6.1f} s  {status}")
 
 
 def introduce(plan: FitPlan, folder: Path | None) -> Iterator[str]:
@@ -42,6 +48,8 @@ def introduce(plan: FitPlan, folder: Path | None) -> Iterator[str]:
 def conclude(run: Run) -> str | None:
     if run.stopped_by == "plateau":
         return f"Stopped at update {run.updates:,}: the held-out episodes show no more progress."
+    if run.stopped_by == "minutes":
+        return f"Stopped at update {run.updates:,}: its {run.settings.minutes:g} minutes are up."
     if run.stopped_by == "finished" and run.settings.auto_stop:
         return f"Stopped at the limit of {run.updates:,} updates. Give steps to go on."
     return None
