@@ -17,6 +17,7 @@ REQUIREMENTS = {
         *("torch==2.13.0", "stable-baselines3==2.9.2", "sb3-contrib==2.9.2", "sbx-rl==0.28.0"),
         *("gymnasium[box2d]", "ale-py", "opencv-python-headless", "popgym"),
     ],
+    "d3rlpy": ["torch==2.13.0", "d3rlpy==2.8.1", "Box2D", "pygame"],
     "rejax": ["rejax==0.1.3", "gymnax==0.0.9"],  # rejax fails with gymnax 1.x
     "gymnax": ["--editable", f"{HERE.parent}[gymnax]"],  # gymnax pins an older Gymnasium
 }

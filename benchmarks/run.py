@@ -7,6 +7,7 @@ python benchmarks/run.py atari pong   # the parts that are named
 import argparse
 
 from features import control, recall, rivals, sparse
+from logs import d3rlpy, logs, reading
 from peers import atari, compiled, gpu, solve, start, variants, work
 from scores import games, minatar, pong, rainbow, switches
 from slow import cluster, few_steps, highway
@@ -19,6 +20,7 @@ PARTS = {
         (start, work, solve, atari, variants, compiled, gpu),
         (suite, pong, games, minatar, rainbow, switches),
         (few_steps, highway, cluster, recall, control, sparse, rivals),
+        (logs, d3rlpy, reading),
         (steps, calls, commands, long, parallel, lessons, memory),
     )
     for part in group

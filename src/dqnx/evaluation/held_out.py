@@ -16,7 +16,6 @@ from dqnx.storage.metrics import HELD_OUT, Columns, Row
 HELD_SHARE, MOST_HELD = 0.05, 4096  # steps
 MEASURES = "value", "error", "agreement"
 SMOOTHING = 2  # evaluations
-SHORTEST = 0.6  # of the usual steps
 # What counts as a change: a share of the values' size, of the error, and of all actions.
 SETTLED_VALUE, LEAST_GAIN, LEAST_AGREEMENT_GAIN = 0.05, 0.05, 0.005
 
@@ -66,7 +65,7 @@ def has_settled(log: Columns, steps: int, usual_steps: int) -> bool:
     """
     judged = np.isfinite(log[HELD_OUT + "value"])
     earlier = np.flatnonzero(judged & (log["step"] <= 2 * steps / 3))
-    if steps < SHORTEST * usual_steps or len(earlier) < SMOOTHING:
+    if steps < usual_steps or len(earlier) < SMOOTHING:
         return False
     then, now = earlier[-SMOOTHING:], np.flatnonzero(judged)[-SMOOTHING:]
     value, error, agreement = (

@@ -14,13 +14,15 @@ import scipy.sparse.linalg
 from dqnx.logs.episodes import Episodes
 from dqnx.replay.flags import TERMINAL
 
-RIDGE = 1e-4
+# What the steps settle less firmly than this stays as it was guessed.
+DAMPING = 0.004
 # Importance weights are followed for as long as they leave this many episodes in effect.
 FEWEST_EPISODES = 30
 
 
 class Solution(NamedTuple):
     mean: float
+    as_guessed: float  # the same, had the values been left as they were
     variance: float
     weights: np.ndarray  # of each step
     values: np.ndarray  # of each frame
@@ -44,7 +46,8 @@ def solve(
     change = here - features[after] * discount[:, None]
     forward, backward = _solvers(here.T @ change, here.T @ here)
 
-    values = guess + features @ forward(here.T @ (reward + discount * guess[after] - guess[before]))
+    guess_errors = reward + discount * guess[after] - guess[before]
+    values = guess + features @ forward(here.T @ guess_errors)
     errors = reward + discount * values[after] - values[before]
     unexplained = features[first].T @ np.full(len(first), 1 / len(first)) - change.T @ importance
     weights, misses = np.zeros((2, len(steps)))
@@ -55,7 +58,10 @@ def solve(
     at_start = (values[first] - values[first].mean()) / len(first)
     by_episode = np.add.reduceat(misses, steps.starts) + at_start
     variance = max(len(first) * by_episode.var(), misses @ misses + at_start @ at_start)
-    return Solution(values[first].mean() + importance @ errors, variance, weights, values)
+    as_guessed = guess[first].mean() + importance @ guess_errors
+    return Solution(
+        values[first].mean() + importance @ errors, as_guessed, variance, weights, values
+    )
 
 
 def importance_of(steps: Episodes, followed: np.ndarray, gamma: float) -> np.ndarray:
@@ -93,10 +99,10 @@ def whitened(features: np.ndarray, rows: np.ndarray) -> np.ndarray:
 
 
 def _solvers(system: Any, gram: Any) -> tuple[Any, Any]:
-    """For the system, and for its transpose. What the steps leave open stays as it was guessed."""
+    """For the system, and for its transpose."""
     if scipy.sparse.issparse(system):
         unseen = scipy.sparse.diags_array(1e-9 + (gram.diagonal() == 0))
         factors = scipy.sparse.linalg.splu((system + unseen).tocsc())
         return factors.solve, lambda vector: factors.solve(vector, "T")
-    inverse = np.linalg.inv(system + RIDGE * gram)
+    inverse = np.linalg.solve(system.T @ system + DAMPING**2 * gram @ gram, system.T)
     return inverse.__matmul__, inverse.T.__matmul__

@@ -20,7 +20,9 @@ from dqnx.model.network import VECTOR
 from dqnx.replay.flags import TERMINAL
 
 # No number is given if more of the agent's steps than this are hardly covered.
-MOST_UNCOVERED = 0.15
+MOST_UNCOVERED = 0.2
+# Nor if the interval reaches further than this share of the returns' size.
+WIDEST_MARGIN = 0.5
 FEWEST_STEPS = 30
 # A log is a table of states if no more of its steps than this are alone in theirs.
 LONE_SHARE = 0.05
@@ -68,9 +70,12 @@ def estimate_from(agent: Agent, steps: Episodes, gamma: float, fit_values: FitVa
         result = _by_networks(steps, followed, chosen, gamma, importance, views, fit_values)
     else:
         result = _by_table(steps, followed, gamma, importance, states)
-    mean, low, high, logged, uncovered = map(float, result)
-    robust = bool(importance.any())
-    return Estimate(mean, low, high, logged, uncovered, float(followed.mean()), gamma, robust)
+    mean, margin, logged, uncovered = map(float, result)
+    spread = np.add.reduceat(steps.reward * gamma**steps.times, steps.starts).std()
+    if not margin <= WIDEST_MARGIN * max(abs(mean), abs(logged), abs(mean - logged), 2 * spread):
+        raise _refusal(uncovered, f"its interval would be ±{margin:.3g}, which says nothing")
+    agreement, robust = float(followed.mean()), bool(importance.any())
+    return Estimate(mean, mean - margin, mean + margin, logged, uncovered, agreement, gamma, robust)
 
 
 def _by_table(
@@ -92,7 +97,7 @@ def _by_table(
     result = solve(steps, followed, gamma, features, guess, importance)
     margin = _margin(result.variance, len(steps.starts)) + uncovered * (best - worst) / 2
     logged = _logged(steps, gamma, features, np.where(unknown, known.mean(), plain.values))
-    return result.mean, result.mean - margin, result.mean + margin, logged, uncovered
+    return result.mean, margin, logged, uncovered
 
 
 def _by_networks(
@@ -111,24 +116,17 @@ def _by_networks(
     for learned, guess in fit_values(own, views):
         features = whitened(learned, steps.before[followed])
         results.append(solve(steps, followed, gamma, features, guess, importance))
-        if len(results) == 1:
-            visits = _visits(steps, results[0].weights, gamma)
-            uncovered = _uncovered(steps, chosen, views, visits)
-            if uncovered > MOST_UNCOVERED:
-                raise _refusal(uncovered)
-            logged = _logged(steps, gamma, whitened(learned, steps.before), guess)
-    means = np.array([result.mean for result in results])
-    noise = _margin(np.mean([result.variance for result in results]), len(steps.starts))
-    margin = math.hypot(noise, _margin(means.var(ddof=1) / len(means), len(means)))
-    print(
-        "DEBUG",
-        means.round(1),
-        [round(r.variance**0.5, 1) for r in results],
-        round(guess[steps.before[steps.starts]].mean(), 1),
-        round(visits.clip(None, 0).sum() / visits.sum(), 2),
-        round(results[0].values[steps.before].std(), 1),
-    )
-    return means.mean(), means.mean() - margin, means.mean() + margin, logged, uncovered
+    visits = [_visits(steps, result.weights, gamma) for result in results]
+    # States beyond those of the log can only be made of its own by subtracting some.
+    beyond = np.mean([-each.clip(None, 0).sum() / each.clip(0).sum() for each in visits])
+    uncovered = max(float(beyond), _untried(steps, chosen, views, np.mean(visits, 0)))
+    if uncovered > MOST_UNCOVERED:
+        raise _refusal(uncovered)
+    means = np.array([(result.mean, result.as_guessed) for result in results])
+    noise = _margin(float(np.mean([result.variance for result in results])), len(steps.starts))
+    margin = math.hypot(noise, _margin(means.var(ddof=1), means.size))
+    logged = _logged(steps, gamma, whitened(learned, steps.before), guess)
+    return means.mean(), margin, logged, uncovered
 
 
 def _logged(steps: Episodes, gamma: float, features: np.ndarray, guess: np.ndarray) -> float:
@@ -144,7 +142,7 @@ def _visits(steps: Episodes, weights: np.ndarray, gamma: float) -> np.ndarray:
     return np.bincount(first, minlength=size) / len(first) + np.bincount(steps.after, onward, size)
 
 
-def _uncovered(steps: Episodes, chosen: np.ndarray, views: np.ndarray, visits: np.ndarray) -> float:
+def _untried(steps: Episodes, chosen: np.ndarray, views: np.ndarray, visits: np.ndarray) -> float:
     """The share of those visits at which none of the nearest logged steps took the same action."""
     draws, shares = np.random.default_rng(0), visits.clip(0)
     probes = draws.choice(len(shares), PROBES, p=shares / shares.sum())
@@ -176,13 +174,14 @@ def _margin(variance: float, samples: int) -> float:
     return float(scipy.stats.t.ppf(0.975, max(samples - 1, 1))) * math.sqrt(variance)
 
 
-def _refusal(share: float) -> Uncovered:
+def _refusal(share: float, reason: str = "") -> Uncovered:
+    share = min(float(share), 1.0)
+    reason = reason or f"{share:.0%} of the time it would do what the log hardly covers"
     error = Uncovered(
-        f"The log cannot tell this agent's value: {min(share, 1):.0%} of the time it would do what "
-        "the log hardly covers. Log more episodes, with some of the agent's own actions or random "
-        "ones among them, or fit with more conservatism."
+        f"The log cannot tell this agent's value: {reason}. Log more episodes, with some of the "
+        "agent's own actions or random ones among them."
     )
-    error.share = min(float(share), 1.0)
+    error.share = share
     return error
 
 

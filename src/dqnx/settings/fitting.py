@@ -43,8 +43,8 @@ _DEFAULT: Values = {
     "checkpoint_every": 5000,
 }
 _MEMORY: Values = {"sequence_length": 32, "trace_decay": 0.5, "value_size": 10.0}
-# The usual steps of a run replay each logged one this often, within these bounds.
-PASSES, FEWEST_STEPS, MOST_STEPS = 40, 2000, 40_000
+# The fewest steps of a run replay each logged one this often, within these bounds.
+PASSES, FEWEST_STEPS, MOST_STEPS = 60, 1000, 40_000
 EVERYDAY_IN_FIT = (
     *("steps", "minutes", "seed", "gamma", "conservatism", "read_as"),
     *("memory", "frame_stack", "net_arch", "bins", "tensorboard"),
@@ -82,7 +82,7 @@ def for_fitting(task: Task, preset: str | None, given: Mapping[str, Any], logged
     if check_preset(preset) == "default":
         values |= _DEFAULT | (_MEMORY if given.get("memory") else {})
         steps = min(max(PASSES * logged // values["batch_size"], FEWEST_STEPS), MOST_STEPS)
-        values |= {"steps": steps, "learning_rate_steps": max(steps, 3 * FEWEST_STEPS)}
+        values |= {"steps": steps, "learning_rate_steps": max(steps, 6 * FEWEST_STEPS)}
         budget = given.get("steps") or given.get("minutes")
         values["auto_stop"] = not budget and given.get("eval_every") != 0
         if given.get("minutes"):
