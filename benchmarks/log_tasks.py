@@ -62,7 +62,7 @@ def train_agents(task, folder):
     for name, share in ("middling", 0.5), ("poor", 0.2), ("fair", 0.8):
         nearest = np.abs(shares - share).argmin()
         kept[nearest].save(folder / f"{task}-{name}.safetensors")
-        shares[nearest] = np.inf
+        shares[shares == shares[nearest]] = np.inf
 
 
 def play(task, folder, kind, rows, seed):

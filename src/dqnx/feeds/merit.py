@@ -30,8 +30,9 @@ def merits(episodes: Episodes, among: Episodes, sharpness: float) -> np.ndarray:
     below = np.maximum(np.quantile(returns, 1 - TOP_SHARE) - _returns(episodes), 0)
     # The return of a single step says more about luck, and about its state, than about skill.
     sharpness *= 1 - (len(among.starts) / len(among)) ** 0.5
-    # So does a gap that one step's reward can make.
+    # So do returns that differ by less than one step's reward can make them.
     spread = max(returns.std(), np.ptp(among.reward)) or 1
+    sharpness *= (returns.std() / spread) ** 2
     return np.maximum(np.exp(-sharpness * below / spread), LEAST_MERIT)
 
 

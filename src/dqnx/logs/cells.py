@@ -17,12 +17,19 @@ from dqnx.errors import InputError, import_extra
 from dqnx.spaces.rows import folded
 
 HEADER_WITHIN = 50  # rows
+# In bytes. It is read on all cores, and then no cell can hold a line break.
+LARGE_FILE = 1 << 26
 PARQUET = (".parquet", ".pq")
 # Every cell is text until it is checked, and the header is a row like any other.
 _CSV = """FROM read_csv(getvariable('path'), encoding = getvariable('encoding'), header = false,
-    all_varchar = true, null_padding = true, comment = '', hive_partitioning = false)"""
+    all_varchar = true, null_padding = true, comment = '', hive_partitioning = false,
+    parallel = getvariable('parallel'))"""
 _BLANKS = "' ' || chr(9) || chr(160)"
 _NUMBER_TYPES = re.compile(r"BOOLEAN|U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL.*")
+_CURES = {
+    "unicode": ' Save it as UTF-8, or give encoding="latin-1" or "utf-16" (--encoding).',
+    "sniffing": " Save it again as CSV, with one kind of line ending and all quotes closed.",
+}
 
 
 class Words(NamedTuple):
@@ -50,9 +57,7 @@ def open_table(
             yield Cells(connection, source, known_name, decimal == ",", encoding or "utf-8")
         except duckdb.Error as error:
             cause = " ".join(str(error).partition("Possible ")[0].split())[:400]
-            cure = ""
-            if "unicode" in cause.lower():
-                cure = ' Save it as UTF-8, or give encoding="latin-1" or "utf-16" (--encoding).'
+            cure = next((cure for sign, cure in _CURES.items() if sign in cause.lower()), "")
             raise InputError(f"Cannot read {name_of(source)}: {cause}{cure}") from error
 
 
@@ -75,8 +80,9 @@ class Cells:
         elif path.suffix.lower() in PARQUET:
             self._rows = connection.read_parquet(_literal(path), hive_partitioning=False)
         else:
-            connection.execute("SET VARIABLE path = ?", [_literal(path)])
-            connection.execute("SET VARIABLE encoding = ?", [encoding])
+            options = {"path": _literal(path), "encoding": encoding}
+            for name, value in (options | {"parallel": path.stat().st_size > LARGE_FILE}).items():
+                connection.execute(f"SET VARIABLE {name} = ?", [value])
             self._rows = connection.sql(_CSV)
         self.names, self._skipped = list(self._rows.columns), 0
         self._types = [str(kind) for kind in self._rows.types]

@@ -41,7 +41,7 @@ def roles_of(names: list[str], form: LogForm) -> Roles:
         found[role] = found.get(role) or header.take_usual(role, several=role not in single)
         if not found[role] and role in ("episode", "action", "reward"):
             raise InputError(
-                f"There is no column {role!r}: there are {listed(header.named)}."
+                f"There is no column {role!r}: there are {listed(header.named) or 'none'}."
                 f"{nearest(role, header.named)} Name it with {role}=... (--{role})."
             )
     if not found["terminated"] and form.ends is None:
