@@ -13,7 +13,7 @@ TASKS = {
     "CartPole": ("CartPole-v1", 50_000, 512),
     "LunarLander": ("LunarLander-v3", 150_000, 2048),
     "Taxi": ("Taxi-v4", 60_000, 1024),
-    "Stock": (functools.partial(Inventory, 1), 30_000, 64),
+    "Stock": (functools.partial(Inventory, 1), 30_000, 512),
 }
 # The agent behind each kind of log, and its share of random actions. Mixed logs have a third of
 # their rows from each.

@@ -109,7 +109,7 @@ def _pieces(pair: ActorLearner, policy: Policy, episodes: Episodes) -> Iterator[
         steps = (times + np.arange(lanes) * pieces * length) % count
         # Whoever made the log, it was not this agent's greedy play.
         flags = episodes.flags[steps] | EXPLORED | FIRST * (times == 0)
-        reward = episodes.reward[steps]
+        reward: Any = episodes.reward[steps]
         yield Steps(
             episodes.seen[episodes.before[steps]],
             episodes.action[steps],

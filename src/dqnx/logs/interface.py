@@ -80,7 +80,9 @@ class LogInterface(Interface):
 
     def _action_space(self) -> Any:
         members = [
-            spaces.Discrete(len(own)) if own else spaces.Box(column.min(), column.max(), (), float)
+            spaces.Discrete(len(own))
+            if own
+            else spaces.Box(column.min(), column.max(), (), np.float64)
             for own, column in zip(self._choices, self.log.episodes.action.T, strict=True)
         ]
         return spaces.Tuple(members)

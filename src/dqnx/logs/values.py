@@ -104,7 +104,8 @@ class Values:
             if numeric.any() or not np.isnan(self._numbers[place]).all():
                 cure = " If the column holds categories, name it in categories= (--categories)."
                 return self.numbers(place, other_cure=cure)
-        counts, commonest = np.bincount(codes, minlength=len(spellings)), {}
+        counts = np.bincount(codes, minlength=len(spellings))
+        commonest: dict[str, str] = {}
         for code in np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]:
             commonest.setdefault(folded(spellings[code]), spellings[code])
         if len(commonest) > MOST_ONE_HOT:
@@ -112,7 +113,7 @@ class Values:
                 f"The column {self._cells.names[place]!r} has {len(commonest):,} different words, "
                 f"and categories can have {MOST_ONE_HOT:,}. Leave it out with observation=."
             )
-        return np.array([commonest.get(folded(word)) for word in spellings], object)[codes]
+        return np.array([commonest.get(folded(word)) for word in spellings], "O")[codes]
 
     def _where(self, place: int, test: Callable[[str], bool]) -> np.ndarray:
         spellings, codes = self._words[place]

@@ -64,7 +64,8 @@ class FitPlan:
     def manifest(self) -> Manifest:
         watched, layout = self.eval_source, dataclasses.asdict(self.layout)
         needs = self.own.names() | (needs_of(watched, "eval_env") if watched else {})
-        return Manifest(self.settings, None, watched and watched.name, layout, needs, self.name)
+        eval_env = watched.name if watched else None
+        return Manifest(self.settings, None, eval_env, layout, needs, self.name)
 
     def open_feed(self) -> DatasetFeed:
         state = RunState(self.pair, self.settings.seed, self.start.policy if self.start else None)
