@@ -34,6 +34,7 @@ _CURES = {
 
 class Words(NamedTuple):
     spellings: list[str]  # "" is an empty cell
+    numbers: np.ndarray  # what each spelling is as a number, or NaN
     codes: np.ndarray
 
 
@@ -95,6 +96,14 @@ class Cells:
     def holds_lists(self, place: int) -> bool:
         return self._types[place].endswith("]")
 
+    def holds_text(self, place: int) -> bool:
+        """By its first rows. A cell that is no number takes long to read as one."""
+        top = self._rows.limit(HEADER_WITHIN, self._skipped)
+        cell = f"TRY_CAST(replace(#{place + 1}::VARCHAR, ',', '.') AS DOUBLE)"
+        return (
+            self._types[place] == "VARCHAR" and not top.aggregate(f"count({cell})").fetchall()[0][0]
+        )
+
     def numbers(self, places: list[int]) -> tuple[dict[int, np.ndarray], np.ndarray]:
         """Each column, with NaN for whatever is no number, and whether each row holds anything."""
         named = max(place for place, name in enumerate(self.names) if name) + 1
@@ -117,9 +126,11 @@ class Cells:
         found = {}
         for place in places:
             run(f"CREATE TYPE words AS ENUM (SELECT DISTINCT c{place} FROM texts ORDER BY 1)")
-            spellings = run("SELECT enum_range(NULL::words)").fetchall()[0][0]
+            listed = self._connection.sql("SELECT unnest(enum_range(NULL::words))")
+            columns = listed.project(f"#1 AS word, {self._parsed('#1', '#1')} AS n").fetchnumpy()
             codes = run(f"SELECT enum_code(c{place}::words) AS code FROM texts").fetchnumpy()
-            found[place] = Words([*map(_unescaped, spellings)], codes["code"][self._skipped :])
+            spellings = [*map(_unescaped, columns["word"])]
+            found[place] = Words(spellings, columns["n"], codes["code"][self._skipped :])
             run("DROP TYPE words")
         run("DROP TABLE texts")
         return found
@@ -147,7 +158,9 @@ class Cells:
     def _number(self, place: int) -> str:
         if _NUMBER_TYPES.fullmatch(self._types[place]):
             return f"coalesce(#{place + 1}::DOUBLE, 'NaN')"
-        cell, text = f"#{place + 1}::VARCHAR", self._text(place)
+        return self._parsed(f"#{place + 1}::VARCHAR", self._text(place))
+
+    def _parsed(self, cell: str, text: str) -> str:
         if self._comma:  # A point is then no part of a number: it may set thousands apart.
             cell, text = (f"translate({each}, ',.', '.x')" for each in (cell, text))
         truth = f"CASE lower({text}) WHEN 'true' THEN 1 WHEN 'false' THEN 0 END"

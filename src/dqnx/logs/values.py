@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from dqnx.errors import InputError
-from dqnx.logs.cells import Cells, Words
+from dqnx.logs.cells import Cells
 from dqnx.spaces.checks import MAX_REWARD, MAX_VALUE
 from dqnx.spaces.reading import MOST_ONE_HOT
 from dqnx.spaces.rows import folded
@@ -27,23 +27,24 @@ class Values:
     def __init__(self, cells: Cells, places: list[int], as_words: list[int], episode: int):
         self._cells, self._as_words = cells, as_words
         flat = [place for place in places if not cells.holds_lists(place)]
-        numbers, filled = cells.numbers(flat)
+        texts = [place for place in flat if place in as_words or cells.holds_text(place)]
+        numbers, filled = cells.numbers([place for place in flat if place not in texts])
         self.rows = np.flatnonzero(filled)
         if not len(self.rows):
             raise InputError("It has no rows under its header.")
         self._kept = slice(None) if filled.all() else self.rows
         numbers |= {place: cells.lists(place) for place in places if place not in flat}
-        self._numbers = {place: numbers.pop(place)[self._kept] for place in places}
+        self._numbers = {place: numbers.pop(place)[self._kept] for place in list(numbers)}
         wordy = [
             place
             for place in flat
-            if place in as_words
+            if place in texts
             # An id with more digits than a float keeps would be merged with its neighbours.
             or not (abs(self._numbers[place]) < (EXACT_UP_TO if place == episode else np.inf)).all()
         ]
         self._words = {
-            place: Words(spellings, codes[self._kept])
-            for place, (spellings, codes) in cells.words(wordy).items()
+            place: words._replace(codes=words.codes[self._kept])
+            for place, words in cells.words(wordy).items()
         }
 
     def refusal(self, place: int, index: int, problem: str) -> InputError:
@@ -59,7 +60,7 @@ class Values:
 
     def numbers(self, place: int, limit: float = MAX_VALUE, other_cure: str = "") -> np.ndarray:
         self._refuse_gaps(place)
-        numbers = self._numbers[place]
+        numbers = self._as_numbers(place)
         if (flawed := ~(abs(numbers) < limit)).any():
             index = int(np.argwhere(flawed)[0, 0])
             problem = _why_no_number(self._cells.text_at(place, int(self.rows[index])))
@@ -95,13 +96,13 @@ class Values:
         if place not in self._words:
             return self.numbers(place)
         self._refuse_gaps(place)
-        spellings, codes = self._words[place]
+        spellings, _, codes = self._words[place]
         if place not in self._as_words:
             leave_out = "Make it a number, such as the weekday, or leave it out with observation=."
             dates = self._where(place, lambda word: bool(_DATE.fullmatch(word)))
             self.refuse_any(place, dates, f"A date or a time never comes again. {leave_out}")
             numeric = self._where(place, lambda word: bool(_FORMATTED.fullmatch(word)))
-            if numeric.any() or not np.isnan(self._numbers[place]).all():
+            if numeric.any() or not np.isnan(self._as_numbers(place)).all():
                 cure = " If the column holds categories, name it in categories= (--categories)."
                 return self.numbers(place, other_cure=cure)
         counts = np.bincount(codes, minlength=len(spellings))
@@ -115,8 +116,12 @@ class Values:
             )
         return np.array([commonest.get(folded(word)) for word in spellings], "O")[codes]
 
+    def _as_numbers(self, place: int) -> np.ndarray:
+        words = self._words.get(place)
+        return self._numbers[place] if words is None else words.numbers[words.codes]
+
     def _where(self, place: int, test: Callable[[str], bool]) -> np.ndarray:
-        spellings, codes = self._words[place]
+        spellings, _, codes = self._words[place]
         return np.array([*map(test, spellings)], bool)[codes]
 
     def _refuse_gaps(self, place: int) -> None:
