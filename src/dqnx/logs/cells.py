@@ -107,7 +107,7 @@ class Cells:
     def numbers(self, places: list[int]) -> tuple[dict[int, np.ndarray], np.ndarray]:
         """Each column, with NaN for whatever is no number, and whether each row holds anything."""
         named = max(place for place, name in enumerate(self.names) if name) + 1
-        filled = [f"{self._text(place)} <> ''" for place in range(len(self.names))]
+        filled = [*map(self._is_filled, range(len(self.names)))]
         tests = (" OR ".join(["false", *each]) for each in (filled[:named], filled[named:]))
         *columns, used, overfull = self._fetch([*map(self._number, places), *tests])
         if overfull.any():
@@ -155,6 +155,11 @@ class Cells:
             cell = f"nullif({cell}, 'NaN')"
         return f"coalesce(trim({cell}::VARCHAR, {_BLANKS}), '')"
 
+    def _is_filled(self, place: int) -> str:
+        # Trimming is slow, and what begins with a visible sign needs none.
+        plain = f"#{place + 1} BETWEEN '!' AND '~'" if self._types[place] == "VARCHAR" else "false"
+        return f"CASE WHEN {plain} THEN true ELSE {self._text(place)} <> '' END"
+
     def _number(self, place: int) -> str:
         if _NUMBER_TYPES.fullmatch(self._types[place]):
             return f"coalesce(#{place + 1}::DOUBLE, 'NaN')"
@@ -164,8 +169,11 @@ class Cells:
         if self._comma:  # A point is then no part of a number: it may set thousands apart.
             cell, text = (f"translate({each}, ',.', '.x')" for each in (cell, text))
         truth = f"CASE lower({text}) WHEN 'true' THEN 1 WHEN 'false' THEN 0 END"
-        # The first suits nearly every cell, and is far quicker.
-        return f"coalesce(TRY_CAST({cell} AS DOUBLE), TRY_CAST({text} AS DOUBLE), {truth}, 'NaN')"
+        quick, careful = (f"TRY_CAST({each} AS DOUBLE)" for each in (cell, text))
+        # Only a CASE keeps DuckDB from trimming every cell.
+        return (
+            f"CASE WHEN {quick} NOTNULL THEN {quick} ELSE coalesce({careful}, {truth}, 'NaN') END"
+        )
 
     def _find_header(self, known_name: str) -> None:
         top = self._rows.limit(HEADER_WITHIN).fetchall() or [()]
