@@ -2,6 +2,7 @@
 
 import functools
 
+import gymnasium as gym
 import numpy as np
 from suite_envs import Inventory
 
@@ -34,13 +35,29 @@ def true_score(task, agent):
     return dqnx.evaluate(agent, TASKS[task][0], episodes=EPISODES[task]).mean
 
 
+def _taxi_value(agent, epsilon):
+    """Exact, from the env's own table."""
+    taxi, states = gym.make("Taxi-v4").unwrapped, np.arange(500)
+    masks = np.array([taxi.action_mask(state) for state in states])
+    chances = (1 - epsilon) * np.eye(6)[agent.act(states, mask=masks)]
+    chances += epsilon * masks / masks.sum(1, keepdims=True)
+    moves, rewards = np.zeros((500, 500)), np.zeros(500)
+    for (state, action), chance in np.ndenumerate(chances):
+        ((_, following, reward, ends),) = taxi.P[state][action]
+        rewards[state] += chance * reward
+        moves[state, following] += chance * GAMMA * (not ends)
+    return taxi.initial_state_distrib @ np.linalg.solve(np.eye(500) - moves, rewards)
+
+
 def true_value(task, agent, epsilon=0.0):
     """The discounted return with no time limit, which is what `estimate` gives."""
+    if task == "Taxi":
+        return _taxi_value(agent, epsilon)
     endless = {"env_kwargs": {"products": 1}}
     env, options = (EndlessInventory, endless) if task == "Stock" else (TASKS[task][0], {})
-    options = options or {"env_kwargs": {"max_episode_steps": 1000}}
+    options = options or {"env_kwargs": {"max_episode_steps": 2000}}
     episodes = 30 if task == "Stock" else EPISODES[task]
-    log = dqnx.record(agent, env, episodes=episodes, epsilon=epsilon, max_steps=600, **options)
+    log = dqnx.record(agent, env, episodes=episodes, epsilon=epsilon, max_steps=1200, **options)
     return returns_of(_arrays(log.log.episodes), GAMMA).mean()
 
 

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 from statistics import mean
 
-from harness import job, new_folder, python_of, seeds
+from harness import job, new_folder, no_cache, python_of, seeds
 from scipy.stats import spearmanr
 
 TASKS = ("CartPole", "LunarLander", "Taxi", "Stock")
@@ -17,9 +17,9 @@ def _ours(function, folder, **arguments):
     return job("side_logs.py", sys.executable, function=function, folder=folder, **arguments)
 
 
-def logs(options, folder=None):
+def logs(options):
     """`fit` and `estimate` on logs of four tasks. Scores run from 0 (random) to 1 (expert)."""
-    folder, cases = folder or new_folder(), []
+    folder, cases = new_folder(), []
     for task in options.games or TASKS:
         for seed in seeds(options):
             for case in _ours("cases", folder, task=task, seed=seed, kinds=KINDS, sizes=SIZES)[
@@ -45,9 +45,9 @@ def summarize(cases):
             print(f"{case['task']}, {case['rows']:,} rows: {len(pairs)} agents rank at {rank:.2f}")
 
 
-def d3rlpy(options, folder=None):
+def d3rlpy(options):
     """d3rlpy's three algorithms on the large mixed logs, and how soon `fit` matches the best."""
-    folder = folder or new_folder()
+    folder = new_folder()
     for task in options.games or TASKS:
         for seed in seeds(options):
             log = _ours("for_peer", folder, task=task, seed=seed)
@@ -55,7 +55,9 @@ def d3rlpy(options, folder=None):
             shared["episode_seeds"] = log["episode_seeds"]
             peers = {n: job("side_d3rlpy.py", python_of("d3rlpy"), name=n, **shared) for n in PEERS}
             best = max(peer["score"] for peer in peers.values())
-            print(task, peers, _ours("race", folder, task=task, seed=seed, goal=best), flush=True)
+            with no_cache():
+                ours = _ours("race", folder, task=task, seed=seed, goal=best)
+            print(task, peers, ours, flush=True)
 
 
 def reading(options):
