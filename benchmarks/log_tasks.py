@@ -4,6 +4,7 @@ import functools
 
 import gymnasium as gym
 import numpy as np
+from scipy.stats import poisson
 from suite_envs import Inventory
 
 import dqnx
@@ -25,12 +26,6 @@ GAMMA = 0.99
 EPISODES = {"CartPole": 20, "LunarLander": 100, "Taxi": 300, "Stock": 100}
 
 
-class EndlessInventory(Inventory):
-    def step(self, orders):
-        self.days_left = 2
-        return super().step(orders)
-
-
 def true_score(task, agent):
     return dqnx.evaluate(agent, TASKS[task][0], episodes=EPISODES[task]).mean
 
@@ -49,15 +44,25 @@ def _taxi_value(agent, epsilon):
     return taxi.initial_state_distrib @ np.linalg.solve(np.eye(500) - moves, rewards)
 
 
+def _stock_value(agent, epsilon):
+    """Exact. A demand of over 12 has next to no chance."""
+    stocks, demands = np.arange(13), poisson.pmf(np.arange(13), 1)
+    chances = (1 - epsilon) * np.eye(5)[agent.act(stocks[:, None]).ravel()] + epsilon / 5
+    moves, rewards = np.zeros((13, 13)), np.zeros(13)
+    for (stock, order, demand), chance in np.ndenumerate(chances[..., None] * demands):
+        filled = min(stock + order, 12)
+        left = max(filled - demand, 0)
+        rewards[stock] += chance * (3 * (filled - left) - order - 0.3 * left)
+        moves[stock, left] += chance * GAMMA
+    return np.linalg.solve(np.eye(13) - moves, rewards)[:6].mean()
+
+
 def true_value(task, agent, epsilon=0.0):
     """The discounted return with no time limit, which is what `estimate` gives."""
-    if task == "Taxi":
-        return _taxi_value(agent, epsilon)
-    endless = {"env_kwargs": {"products": 1}}
-    env, options = (EndlessInventory, endless) if task == "Stock" else (TASKS[task][0], {})
-    options = options or {"env_kwargs": {"max_episode_steps": 2000}}
-    episodes = 30 if task == "Stock" else EPISODES[task]
-    log = dqnx.record(agent, env, episodes=episodes, epsilon=epsilon, max_steps=1200, **options)
+    if exact := {"Taxi": _taxi_value, "Stock": _stock_value}.get(task):
+        return exact(agent, epsilon)
+    options = {"episodes": EPISODES[task], "env_kwargs": {"max_episode_steps": 1200}}
+    log = dqnx.record(agent, TASKS[task][0], epsilon=epsilon, **options)
     return returns_of(_arrays(log.log.episodes), GAMMA).mean()
 
 
