@@ -180,7 +180,7 @@ def test_masks_are_checked_against_the_logged_actions(tmp_path):
     layout = layout_of(data)
     assert layout.decode(framed(data.log, layout).seen)["mask"].tolist() == [[0, 1, 1], [1, 1, 0]]
     broken = read(tmp_path, text.replace("1.5,0", "1.5,2"), ends="terminal")
-    with pytest.raises(dqnx.InputError, match=r"Row 2 .*mask forbids"):
+    with pytest.raises(dqnx.InputError, match=r"log.csv: Row 2 .*mask forbids"):
         framed(broken.log, layout)
 
 

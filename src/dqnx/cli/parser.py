@@ -143,7 +143,9 @@ def build(show_all: bool = False) -> tuple[Parser, dict[str, Parser]]:
     parser = command("estimate", commands.estimate)
     parser.add_agent()
     parser.add_log()
-    parser.add_argument("--gamma", help="the discount (default: the agent's)")
+    parser.add_argument(
+        "--gamma", default=argparse.SUPPRESS, help="the discount (default: the agent's)"
+    )
     parser.add_argument("--seed", default=0)
     parser.add_argument("--json", dest="as_json", action="store_true")
 

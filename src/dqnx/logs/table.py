@@ -24,7 +24,8 @@ def read_table(source: Any, form: LogForm) -> Log:
             twins = dict(zip(roles.observation, roles.following, strict=False))
             as_words = [*roles.categories, *(twins[p] for p in roles.categories if p in twins)]
             values = Values(cells, roles.used, as_words, roles.episode)
-            return _log(values, roles, cells.names, form)
+            log = _log(values, roles, cells.names, form)
+            return dataclasses.replace(log, name=name_of(source))
         except InputError as error:
             raise InputError(f"In {name_of(source)}: {error}") from error
 
