@@ -265,5 +265,5 @@ EVERYDAY = (
     *("eval_every", "eval_episodes", "checkpoint_every", "tensorboard"),
     *("gamma", "learning_rate", "batch_size", "buffer_size", "n_steps"),
     *("epsilon_end", "epsilon_steps", "net_arch", "frame_stack", "head"),
-    *("memory", "novelty", "hindsight", "bins", "players"),
+    *("memory", "bins"),
 )
