@@ -51,7 +51,7 @@ GOALS_VECTOR: Values = {
 }
 NOVELTY: Values = {"n_steps": 1, "n_steps_period": 0, "held_actions": 0.0}
 GAME: Values = {"eval_episodes": 40, "eval_every": 50_000, "steps": 1_000_000, "held_actions": 0.0}
-TEAM: Values = {
+SIDE_BY_SIDE: Values = {
     "sequence_length": 8,
     "batch_size": 256,
     "train_freq": 256,
@@ -62,6 +62,8 @@ TEAM: Values = {
     "value_size": 2.0,
     "learning_rate_steps": 1_000_000,
 }
+# A member's own part in a far reward is lost among its teammates' exploring, which it needs.
+TEAM: Values = {"gamma": 0.9, "epsilon_end": 0.15, "buffer_size": 300_000, "tau": 0.5}
 # The score against random play soon levels off, while the play goes on improving.
 RIVALS: Values = {
     "auto_stop": False,
@@ -144,7 +146,9 @@ def feature_defaults(task: "Task", given: Mapping[str, Any]) -> Iterator[Values]
 def _game_defaults(task: "Task", given: Mapping[str, Any]) -> Iterator[Values]:
     players = given.get("players", task.players)
     yield GAME | {"num_envs": max(GAME_LANES // task.seats, 1)}
-    yield RIVALS if players == "rivals" else TEAM
+    yield RIVALS if players == "rivals" else SIDE_BY_SIDE
+    if players == "team":
+        yield TEAM
     remembers = given.get("memory") or given.get("frame_stack", 1) > 1
     if players == "rivals" and task.compiled_game and not remembers:
         yield COMPILED_RIVALS
