@@ -1,12 +1,23 @@
 """What dqnx's defaults, presets and variants score in a given time."""
 
 import json
+import math
+import os
+from concurrent.futures import ThreadPoolExecutor
 from statistics import mean, median
 
 from harness import CARTPOLE, HERE, PONG, ours, seeds, train_and_score
 from zoo import THRESHOLDS
 
 ATARI_GOALS = {"Pong": 10, "Breakout": 30, "Boxing": 30}
+# Each game's weight, random score and human score (Aitchison et al. 2022).
+ATARI_5 = {
+    "BattleZone": (0.3820, 2360, 37187.5),
+    "DoubleDunk": (0.0679, -18.55, -16.4),
+    "NameThisGame": (0.3108, 2292.35, 8049),
+    "Phoenix": (0.1241, 761.4, 7242.6),
+    "Qbert": (0.0805, 163.88, 13455),
+}
 MINATAR_GOALS = {"asterix": 26, "breakout": 15, "freeway": 50, "seaquest": 30, "space_invaders": 66}
 # Seconds of training: about what the default needs, so that a gain or a loss can show.
 ALLOWED_SECONDS = {"Acrobot-v1": 2, "MountainCar-v0": 2, "LunarLander-v3": 4}
@@ -40,12 +51,38 @@ def _show_score(game, run, goal):
     )
 
 
+def _million_steps(game, seed):
+    flags = (f"ALE/{game}-v5", "--steps", 1_000_000, "--seed", seed)
+    return train_and_score(*flags, episodes=32, agent="last.safetensors")
+
+
 def games(options):
     """The last agent's score after a million steps, with sticky actions."""
     for game in options.games or ATARI_GOALS:
-        flags = (f"ALE/{game}-v5", "--steps", 1_000_000, "--seed", options.first_seed)
-        run = train_and_score(*flags, episodes=32, agent="last.safetensors")
-        _show_score(game, run, ATARI_GOALS.get(game))
+        _show_score(game, _million_steps(game, options.first_seed), ATARI_GOALS.get(game))
+
+
+def atari5_score(scores):
+    """An estimate of the median human-normalized score over 57 games, in percent."""
+    total = 0
+    for game, (weight, random, human) in ATARI_5.items():
+        percent = 100 * (scores[game] - random) / (human - random)
+        total += weight * math.log10(1 + max(percent, 0))
+    return 10**total - 1
+
+
+def atari5(options):
+    """The Atari-5 score, from five games that are played as in `games`."""
+
+    def score(game):
+        run = _million_steps(game, options.first_seed)
+        print(f"{game}: {run['score']:.1f} in {run['seconds']:.0f} s", flush=True)
+        return run["score"]
+
+    # Only scores are compared, so the games may share a machine that has the cores.
+    with ThreadPoolExecutor(max(os.cpu_count() // 3, 1)) as pool:
+        scores = dict(zip(ATARI_5, pool.map(score, ATARI_5), strict=True))
+    print(f"Atari-5: {atari5_score(scores):.1f}")
 
 
 def minatar(options):
