@@ -12,6 +12,7 @@ from dqnx.acting.novelty import promise
 from dqnx.model.memory import Carry
 from dqnx.model.model import Model, Policy, Stacks
 from dqnx.settings.schedule import Ramp
+from dqnx.xla.dials import Dial
 from dqnx.xla.fusion import one_copy_of
 from dqnx.xla.keys import ACT, NOISE, stream_keys
 
@@ -33,12 +34,12 @@ class Clock(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Epsilon:
-    ramp: Ramp
-    random_steps: int  # at the start
+    ramp: Dial[Ramp]
+    random_steps: Dial[int]  # at the start
 
     def at(self, steps: Any, episodes: Any) -> Any:
         value = self.ramp.at(steps, episodes)
-        return value + (1 - value) * (steps < self.random_steps) if self.random_steps else value
+        return value + (1 - value) * (steps < self.random_steps)
 
 
 class Acted(NamedTuple):

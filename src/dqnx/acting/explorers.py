@@ -15,6 +15,7 @@ from jaxtyping import Array, Bool, Float, Int
 from dqnx.replay.flags import TERMINAL
 from dqnx.replay.steps import Steps
 from dqnx.settings.schedule import Ramp
+from dqnx.xla.dials import Dial
 from dqnx.xla.keys import HOLD, SOFTMAX
 
 Actions = Int[Array, " env"]
@@ -127,9 +128,9 @@ class Softmax(Around):
     Near ties are tried often, at little cost, where a small ε would hardly ever compare them.
     """
 
-    temperature: float
+    temperature: Dial[float]
     inner: Explorer = EPSILON_GREEDY
-    starts: int = 0  # It is 0 until this step, and full at twice it.
+    starts: Dial[int] = 0  # It is 0 until this step, and full at twice it.
 
     def choose(self, view: View, memory: Any, knowledge: Any) -> tuple[Actions, Any]:
         temperature = view.unit * Ramp.late_rise(self.temperature, self.starts).at(view.steps)
@@ -167,10 +168,10 @@ class HeldActions(Explorer):
     This is εz-greedy (Dabney et al. 2021). It reaches states that dithering never does.
     """
 
-    share: float
+    share: Dial[float]
     inner: Explorer = EPSILON_GREEDY
-    highest_epsilon: float = 1.0
-    search_share: float = 1.0  # in place of `share`, while rewards have told nothing
+    highest_epsilon: Dial[float] = 1.0
+    search_share: Dial[float] = 1.0  # in place of `share`, while rewards have told nothing
 
     def first_memory(self, envs: int) -> Nested:
         """For each env: whether it is in a phase of holding, the action, and the steps left."""
@@ -191,7 +192,7 @@ class HeldActions(Explorer):
 
     def choose(self, view: View, memory: Nested, knowledge: Nested) -> tuple[Actions, Nested]:
         searching = knowledge.own[1] < ENOUGH_SIGNALS
-        least_epsilon = min(SEARCHING_EPSILON, self.highest_epsilon) * searching
+        least_epsilon = jnp.minimum(SEARCHING_EPSILON, self.highest_epsilon) * searching
         view = view._replace(epsilon=jnp.maximum(view.epsilon, least_epsilon))
         proposed, inner = self.inner.choose(view, memory.inner, knowledge.inner)
         envs = len(view.q)

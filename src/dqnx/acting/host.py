@@ -12,6 +12,7 @@ from dqnx.model import host
 from dqnx.model.model import Policy
 from dqnx.replay.flags import EXPLORED
 from dqnx.xla.keys import ACT, stream_keys
+from dqnx.xla.programs import Program
 
 DRAWS_AT_ONCE = 2048
 
@@ -32,7 +33,7 @@ class HostActor:
 
     def __init__(self, actor: Actor, seed: int, policy: Policy):
         self._q, self._policy = host.HostQ(actor.model, policy), policy
-        self._seed, self._actions = seed, actor.model.layout.actions.count
+        self._seed, self._draw_block = seed, Program(_draw_block, actor.model.layout.actions.count)
         self._block = -1
         self._draws: list[tuple[float, int]] = []
 
@@ -46,7 +47,7 @@ class HostActor:
         for number, q in enumerate(self._q(stacks).tolist(), draw):
             if number // DRAWS_AT_ONCE != self._block:
                 self._block = number // DRAWS_AT_ONCE
-                columns = _draw_block(self._seed, self._block, self._actions)
+                columns = self._draw_block(self._seed, self._block)
                 self._draws = list(zip(*(column.tolist() for column in columns), strict=True))
             (chance, action), best = self._draws[number % DRAWS_AT_ONCE], max(q)
             if not takes_candidate(chance, epsilon, q[action], best):
@@ -56,7 +57,6 @@ class HostActor:
         return actions, explored, None
 
 
-@functools.partial(jax.jit, static_argnums=2)
-def _draw_block(seed: int, block: int, actions: int) -> tuple[Array, Array]:
+def _draw_block(actions: int, seed: int, block: int) -> tuple[Array, Array]:
     keys = stream_keys(seed, ACT, block * DRAWS_AT_ONCE + jnp.arange(DRAWS_AT_ONCE))
     return jax.vmap(functools.partial(draw_candidate, jnp.ones(actions, bool)))(keys)

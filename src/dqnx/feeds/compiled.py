@@ -22,7 +22,7 @@ from dqnx.replay.steps import EVENT_WORDS, Steps
 from dqnx.signals import StopRequest
 from dqnx.xla.fusion import computed_once
 from dqnx.xla.keys import ENV, stream_key, stream_keys
-from dqnx.xla.runtime import tuned_jit
+from dqnx.xla.programs import Program
 
 # Python must get a turn often enough to answer Ctrl-C.
 UPDATES_PER_CALL, STEPS_PER_CALL = 256, 1 << 14
@@ -58,7 +58,7 @@ class CompiledFeed(Feed):
         loop = _Loop(state.pair, framed, self._times)
         self._world, faults = jax.jit(loop.first_world)(state.seed)
         self._check(faults, 0)
-        self._run = tuned_jit(loop.run, learner.dense_products, donate_argnums=(0, 1, 2, 3))
+        self._run = Program(_Loop.run, loop, learner.dense_products, donate=(0, 1, 2, 3))
 
     def advance(self, steps: int, episodes: int, stop: StopRequest) -> None:
         state, envs = self.state, self._envs

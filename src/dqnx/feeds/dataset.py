@@ -13,13 +13,15 @@ from dqnx.feeds.base import Feed
 from dqnx.feeds.merit import doubts, merit_of_states
 from dqnx.feeds.pair import ActorLearner
 from dqnx.feeds.state import RunState
+from dqnx.learning.learner import QLearner
 from dqnx.logs.episodes import Episodes
 from dqnx.model.model import Model, Policy
 from dqnx.replay.flags import EXPLORED, FIRST, merit_flags
+from dqnx.replay.ring import Ring
 from dqnx.replay.samplers import Listed
 from dqnx.replay.steps import Steps
 from dqnx.signals import StopRequest
-from dqnx.xla.runtime import tuned_jit
+from dqnx.xla.programs import Program
 
 PIECE_STEPS, PIECE_BYTES = 1 << 14, 1 << 24
 # Rows that are learned from in one call, between which a signal is noticed.
@@ -120,10 +122,10 @@ def _pieces(pair: ActorLearner, policy: Policy, episodes: Episodes) -> Iterator[
 
 
 @functools.lru_cache(maxsize=16)
-def _compiled(pair: ActorLearner) -> tuple[Any, Any, Any]:
+def _compiled(pair: ActorLearner) -> tuple[Program, Program, Program]:
     learner = pair.learner
     return (
-        tuned_jit(learner.store, donate_argnums=1),
-        tuned_jit(learner.ring.store, donate_argnums=0),
-        tuned_jit(learner.update, learner.dense_products, donate_argnums=1),
+        Program(QLearner.store, learner, donate=(1,)),
+        Program(Ring.store, learner.ring, donate=(0,)),
+        Program(QLearner.update, learner, learner.dense_products, donate=(1,)),
     )

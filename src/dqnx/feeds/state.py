@@ -1,6 +1,5 @@
 """The state of an actor and its learner, held between compiled calls."""
 
-import functools
 import math
 from concurrent.futures import Future
 from typing import Any
@@ -13,6 +12,7 @@ from dqnx.feeds.pair import ActorLearner
 from dqnx.model.model import Policy
 from dqnx.seeds import derive_seed
 from dqnx.xla.memory import free_bytes
+from dqnx.xla.programs import Program
 
 # Gradients, the optimizer's scratch space and copies for agents, in units of the weights.
 WORKING_COPIES = 4
@@ -22,7 +22,7 @@ class RunState:
     def __init__(self, pair: ActorLearner, seed: int, start: Policy | None):
         bytes_needed(pair, start)
         self.pair, self.seed = pair, derive_seed(seed, "learner")
-        first = _compiled_first(pair)(np.uint32(self.seed), start)
+        first = Program(ActorLearner.first, pair)(np.uint32(self.seed), start)
         self.published, self.learner, self.memory = first
         self.steps = self.episodes = 0
         # What another thread is making of `published` and `learner`, if one is.
@@ -89,7 +89,7 @@ class RunState:
 
 def bytes_needed(pair: ActorLearner, start: Policy | None = None) -> int:
     """Refuses a run that cannot fit."""
-    published, state, _ = _compiled_first(pair).eval_shape(np.uint32(0), start)
+    published, state, _ = Program(ActorLearner.first, pair).eval_shape(np.uint32(0), start)
     learner, model = pair.learner, pair.learner.model
     replay = _size((state.replay, state.sampler))
     network = _size(state) - replay + (1 + WORKING_COPIES) * _size(published)
@@ -106,11 +106,6 @@ def bytes_needed(pair: ActorLearner, start: Policy | None = None) -> int:
             f"and {free / 1e9:,.1f} GB is free. {cure}"
         )
     return replay + network + batch
-
-
-@functools.lru_cache(maxsize=16)
-def _compiled_first(pair: ActorLearner) -> Any:
-    return jax.jit(pair.first)
 
 
 def _size(tree: Any) -> int:

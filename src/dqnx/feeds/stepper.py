@@ -16,7 +16,8 @@ from dqnx.feeds.state import RunState
 from dqnx.learning.learner import LearnerState
 from dqnx.replay.flags import ENDED, EXPLORED
 from dqnx.replay.steps import unpack_steps
-from dqnx.xla.runtime import TINY_PRODUCTS, tuned_jit
+from dqnx.xla.programs import Program
+from dqnx.xla.runtime import TINY_PRODUCTS
 
 _CLOCK = struct.Struct(f"={len(Clock._fields)}I")
 
@@ -29,7 +30,8 @@ class Stepper:
 
     def __init__(self, state: RunState, overlap: bool):
         self.state, self._ring = state, state.pair.learner.ring
-        self._act, self._absorb = _compiled(state.pair, overlap)
+        self._act = Program(_act, state.pair)
+        self._absorb = functools.cache(functools.partial(_absorbing, state.pair, overlap))
         self._thread = ThreadPoolExecutor(1, "dqnx-learner") if overlap else None
         self._acting = state.published
         self._host = None
@@ -97,10 +99,12 @@ class Stepper:
         self._pending = bytearray()
         if self._thread:
             state.settle()
-            state.learning = self._thread.submit(self._absorb, state.published, state.learner, rows)
+            state.learning = self._thread.submit(
+                self._absorb(None), state.published, state.learner, rows
+            )
         else:
             updates = self._updates_owed() if self._is_tiny else None
-            learned = self._absorb(state.published, state.learner, rows, updates)
+            learned = self._absorb(updates)(state.published, state.learner, rows)
             state.published, state.learner = learned
         self._acting = state.published
 
@@ -109,25 +113,25 @@ class Stepper:
         return updates_by(steps) - updates_by(steps - self._chunk_steps)
 
 
-@functools.lru_cache(maxsize=16)
-def _compiled(pair: ActorLearner, overlap: bool) -> tuple[Any, Any]:
+def _act(pair: ActorLearner, published: Published, memory: Any, packet: Array) -> tuple[Array, Any]:
     ring = pair.learner.ring
+    clock, stacks = jnp.split(packet, [_CLOCK.size // packet.dtype.itemsize])
+    stacks = stacks.reshape(-1, ring.stack, ring.words)
+    acted = pair.actor.act(published, memory, stacks, Clock(*clock.view(jnp.uint32)))
+    columns = [acted.explored * EXPLORED, acted.actions]
+    if acted.carry is not None:
+        columns.append(acted.carry.view(jnp.int32))
+    return jnp.column_stack(columns), acted.memory
 
-    def act(published: Published, memory: Any, packet: Array) -> tuple[Array, Any]:
-        clock, stacks = jnp.split(packet, [_CLOCK.size // packet.dtype.itemsize])
-        stacks = stacks.reshape(-1, ring.stack, ring.words)
-        acted = pair.actor.act(published, memory, stacks, Clock(*clock.view(jnp.uint32)))
-        columns = [acted.explored * EXPLORED, acted.actions]
-        if acted.carry is not None:
-            columns.append(acted.carry.view(jnp.int32))
-        return jnp.column_stack(columns), acted.memory
 
-    def absorb(
-        published: Published, state: LearnerState, rows: Array, updates: int | None = None
-    ) -> tuple[Published, LearnerState]:
-        return pair.absorb(published, state, unpack_steps(rows, ring.rows), updates)
+def _absorb(
+    plan: tuple[ActorLearner, int | None], published: Published, state: LearnerState, rows: Array
+) -> tuple[Published, LearnerState]:
+    pair, updates = plan
+    return pair.absorb(published, state, unpack_steps(rows, pair.learner.ring.rows), updates)
 
+
+def _absorbing(pair: ActorLearner, overlap: bool, updates: int | None) -> Program:
     if overlap:  # The old policy is still acting, and the envs need the other core.
-        return tuned_jit(act), tuned_jit(absorb, donate_argnums=1)
-    products = pair.learner.dense_products
-    return tuned_jit(act), tuned_jit(absorb, products, static_argnums=3, donate_argnums=(0, 1))
+        return Program(_absorb, (pair, updates), donate=(1,))
+    return Program(_absorb, (pair, updates), pair.learner.dense_products, donate=(0, 1))

@@ -12,6 +12,7 @@ from jaxtyping import Array, Float, Shaped
 
 from dqnx.model.scaling import Moments
 from dqnx.settings.schedule import Ramp
+from dqnx.xla.dials import Dial
 from dqnx.xla.fusion import computed_once
 
 Stacked = Shaped[Array, "batch frames height width channels"]
@@ -44,7 +45,7 @@ class Shifts:
     """Moves the pictures of `share` of the updates by a few pixels (after DrQ)."""
 
     max_shift: float
-    share: Ramp
+    share: Dial[Ramp]
 
     def draw(self, key: Array, updates: int, step: Array) -> Float[Array, "updates 2"]:
         drawn = jax.random.uniform(key, (updates, 3))

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from dqnx.xla.dials import Dial, is_on
 from dqnx.xla.packing import Packed
 
 
@@ -17,10 +18,10 @@ from dqnx.xla.packing import Packed
 class Averaging:
     """Over about the newest `share` of the updates so far, so it never lags far. 0 keeps none."""
 
-    share: float
+    share: Dial[float]
 
     def first(self, online: Packed) -> Packed | None:
-        return online if self.share else None
+        return online if is_on(self.share) else None
 
     def follow(
         self, average: Packed | None, online: Packed, new: int, total: Array

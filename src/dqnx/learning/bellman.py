@@ -15,6 +15,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from dqnx.model.backup import backup
+from dqnx.xla.dials import Dial
 from dqnx.xla.fusion import on_cpu
 
 
@@ -59,8 +60,8 @@ def double(ahead: Lookahead) -> Array:
 class Munchausen:
     """Vieillard et al. 2020: a soft next policy, and the taken action's log-policy as a bonus."""
 
-    alpha: float
-    tau: float
+    alpha: Dial[float]
+    tau: Dial[float]
     double: bool
 
     def __call__(self, ahead: Lookahead) -> tuple[Array, Array]:

@@ -17,6 +17,7 @@ from dqnx.model.heads import PerStep
 from dqnx.model.model import Model
 from dqnx.model.network import Forward
 from dqnx.spaces import Actions
+from dqnx.xla.dials import Dial
 
 LEAST_SHARE = 0.01
 
@@ -35,8 +36,8 @@ class Conservative(Term):
     often so than by chance, the log has tried everything, and its habits are only noise.
     """
 
-    weight: float
-    temperature: float
+    weight: Dial[float]
+    temperature: Dial[float]
 
     def label(self, state: None, model: Model, passes: Passes) -> tuple[Any, dict[str, Array]]:
         batch, actions = passes.batch, model.layout.actions

@@ -9,16 +9,17 @@ import optax
 from jaxtyping import Array
 
 from dqnx.settings.schedule import Ramp
+from dqnx.xla.dials import Dial, is_on
 from dqnx.xla.packing import Packed
 
 
 @dataclasses.dataclass(frozen=True)
 class Optimizer:
     name: str
-    learning_rate: float
-    decay: Ramp  # the share of that rate
-    adam_epsilon: float
-    max_grad_norm: float
+    learning_rate: Dial[float]
+    decay: Dial[Ramp]  # the share of that rate
+    adam_epsilon: Dial[float]
+    max_grad_norm: Dial[float]
 
     def rate_at(self, step: Array) -> Array:
         return self.learning_rate * self.decay.at(step)
@@ -40,7 +41,7 @@ class Optimizer:
             # Mnih et al. add 0.01 to the variance of a gradient that is summed over 32 samples.
             "rmsprop": optax.scale_by_stddev(decay=0.95, eps=0.01 / 32**2),
         }[self.name]
-        clip = optax.stateless(self._clipped) if self.max_grad_norm else optax.identity()
+        clip = optax.stateless(self._clipped) if is_on(self.max_grad_norm) else optax.identity()
         return optax.chain(clip, scale)
 
     def _clipped(self, gradient: Packed, _: object) -> Packed:

@@ -4,6 +4,8 @@ import dataclasses
 import functools
 from typing import Any
 
+from dqnx.xla.dials import Dial
+
 # The learner counts its updates in 32 bits.
 MAX_UPDATES = 2**31 - 1
 
@@ -15,11 +17,11 @@ class Pace:
 
     train_freq: int
     gradient_steps: int
-    learning_starts: int
+    learning_starts: Dial[int]
 
     @functools.cached_property
     def skipped_blocks(self) -> int:
-        return max(self.learning_starts - 1, 0) // self.train_freq
+        return (self.learning_starts - (self.learning_starts > 0)) // self.train_freq
 
     def updates_by(self, steps: Any) -> Any:
         blocks = steps // self.train_freq - self.skipped_blocks

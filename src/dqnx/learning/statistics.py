@@ -13,6 +13,7 @@ from dqnx.model.model import Model
 from dqnx.replay.flags import TERMINAL
 from dqnx.replay.hindsight import Goals
 from dqnx.replay.steps import Steps
+from dqnx.xla.dials import Dial
 
 
 class Tracked(NamedTuple):
@@ -25,7 +26,7 @@ class Tracked(NamedTuple):
 @dataclasses.dataclass(frozen=True)
 class Statistics:
     model: Model
-    gamma: float
+    gamma: Dial[float]
     goals: Goals | None = None
 
     def first(self, scaling: scale.Scaling, envs: int) -> Tracked:

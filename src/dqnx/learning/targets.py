@@ -9,6 +9,7 @@ from jaxtyping import Array, Int
 
 from dqnx.model import scaling as scale
 from dqnx.model.model import Model, Policy
+from dqnx.xla.dials import Dial
 from dqnx.xla.packing import Packed
 
 
@@ -47,8 +48,8 @@ class NoTarget:
 class Lagging:
     """Moves `tau` of the way to the online weights once in each period."""
 
-    tau: float
-    period: int
+    tau: Dial[float]
+    period: Dial[int]
     in_episodes: bool = False
     lags = True
 

@@ -21,7 +21,8 @@ from dqnx.settings.architecture import Architecture
 from dqnx.spaces import Layout
 from dqnx.xla.keys import INIT, stream_key
 from dqnx.xla.packing import Packed, Packing
-from dqnx.xla.runtime import prepare_jax, tuned_jit
+from dqnx.xla.programs import Program
+from dqnx.xla.runtime import prepare_jax
 
 Stacks = Shaped[Array, "batch stack words"]
 
@@ -59,11 +60,17 @@ class Model:
         if any(leaf.dtype != np.float32 for leaf in jax.tree.leaves(arrays)):
             raise InputError("Every array in network= must be float32, since all are trained.")
         self.packing = Packing(arrays)
-        self.compiled_q = tuned_jit(self.q_and_carry)
-        self.compiled_distribution = tuned_jit(self.distribution)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _model_of, (self.layout, self.architecture, self.make_torso)
+
+    @functools.cached_property
+    def compiled_q(self) -> Program:
+        return Program(Model.q_and_carry, self)
+
+    @functools.cached_property
+    def compiled_distribution(self) -> Program:
+        return Program(Model.distribution, self)
 
     @property
     def convolves(self) -> bool:

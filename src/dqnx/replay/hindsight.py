@@ -13,6 +13,7 @@ from dqnx.replay.flags import FIRST
 from dqnx.replay.readers import Batch, NStep, Sequences, Starts
 from dqnx.replay.ring import Replay, Ring
 from dqnx.settings.schedule import Ramp
+from dqnx.xla.dials import Dial
 
 HORIZON = 64  # the most steps that a goal lies ahead
 
@@ -44,7 +45,7 @@ class Hindsight:
 
     inner: NStep | Sequences
     goals: Goals
-    share: float
+    share: Dial[float]
 
     @property
     def span(self) -> int:

@@ -9,6 +9,7 @@ from jaxtyping import Array, Bool, Float, Int, Shaped
 from dqnx.replay.flags import ABSENT, ENDED, EXPLORED, FIRST, HANDED_OVER, TERMINAL, merit_of
 from dqnx.replay.ring import Replay, Ring
 from dqnx.settings.schedule import Ramp
+from dqnx.xla.dials import Dial
 
 Starts = Int[Array, " starts"]
 
@@ -45,7 +46,7 @@ def discount_of(gamma: float, flags: Array) -> Array:
 class NStep:
     """n-step returns. A window ends early with its episode, or at the newest step."""
 
-    gamma: float
+    gamma: Dial[float]
     length: Ramp
     greedy: bool = False  # It also ends before an action that was not greedy.
     has_absences: bool = False
@@ -83,9 +84,9 @@ class Sequences:
     """Runs of one env's steps, for λ-returns and for memory. A run goes on into the next episode,
     so that short episodes waste nothing."""
 
-    gamma: float
+    gamma: Dial[float]
     span: int
-    trace_decay: float
+    trace_decay: Dial[float]
     greedy: bool = False  # A return is cut before an action that was not greedy.
 
     def steps_from(self, ring: Ring, replay: Replay, starts: Starts) -> Int[Array, "starts time"]:

@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, Int
 from dqnx.replay import sum_tree
 from dqnx.replay.ring import Replay, Ring
 from dqnx.settings.schedule import Ramp
+from dqnx.xla.dials import Dial
 from dqnx.xla.fusion import computed_once
 
 Drawn = tuple[Int[Array, "update batch"], Float[Array, "update batch"] | None]
@@ -85,8 +86,8 @@ class Prioritized:
     """Proportional prioritization (Schaul et al. 2016)."""
 
     ring: Ring
-    alpha: float
-    beta: Ramp
+    alpha: Dial[float]
+    beta: Dial[Ramp]
     floor = 1e-4  # keeps a step with no error drawable
 
     def empty(self) -> Priorities:

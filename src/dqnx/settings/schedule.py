@@ -6,7 +6,7 @@ from typing import Any
 
 def linear_schedule(start: float, end: float, duration: int, step: Any) -> Any:
     """From `start` at step 0 to `end` at `duration`, and `end` from then on."""
-    share_left = (step < duration) * (1 - step / max(duration, 1))
+    share_left = (step < duration) * (1 - step / (duration + (duration == 0)))
     return end + (start - end) * share_left
 
 
@@ -27,8 +27,8 @@ class Ramp:
 
     def at(self, steps: Any, episodes: Any = 0) -> Any:
         count = episodes if self.in_episodes else steps
-        if self.after:  # The clock may be unsigned, and so must not be taken below 0.
-            count = (count > self.after) * (count - self.after)
+        # The clock may be unsigned, and so must not be taken below 0.
+        count = (count > self.after) * (count - self.after)
         return linear_schedule(self.start, self.end, self.over, count)
 
     def whole_at(self, steps: Any) -> Any:
