@@ -4,8 +4,9 @@ import sys
 from statistics import median
 from typing import Any, NamedTuple
 
-from harness import HERE, job, python_of, seeds
+from harness import HERE, job, peer_to_target, seeds
 from suite_envs import best_inventory_return
+from zoo import TUNED_PPO
 
 OWN, SUITE = f"{HERE}/feature_envs.py", f"{HERE}/suite_envs.py"
 MEMORY = {"memory": True}
@@ -82,24 +83,14 @@ _LSTM = {"algorithm": "sb3_contrib.RecurrentPPO", "policy": "MlpLstmPolicy"}
 _SAC, _PPO = {"algorithm": "sbx.SAC"}, {"algorithm": "sbx.PPO"}
 _WIDE_SAC = _SAC | {"learning_rate": 7.3e-4, "learning_starts": 10_000, "net_arch": [400, 300]}
 PEERS = {
-    "PoleNoVelocity": [
-        _LSTM
-        | {"envs": 8, "n_steps": 32, "batch_size": 256, "gae_lambda": 0.8, "gamma": 0.98}
-        | {"n_epochs": 20, "learning_rate": 1e-3, "steps": 100_000, "normalize": True}
-        | {"falling": ["learning_rate", "clip_range"], "clip_range": 0.2}
-    ],
+    "PoleNoVelocity": [_LSTM | TUNED_PPO["CartPole-v1"] | {"normalize": True}],
     "RepeatPreviousEasy": [_LSTM | {"envs": 8}],
     "RepeatFirstEasy": [_LSTM | {"envs": 8}],
     "Pendulum": [
         _SAC | {"learning_rate": 1e-3},
         _PPO | {"envs": 4, "n_steps": 1024, "gamma": 0.9, "learning_rate": 1e-3},
     ],
-    "LunarLanderContinuous": [
-        _WIDE_SAC | {"tau": 0.01},
-        _PPO
-        | {"envs": 16, "n_steps": 1024, "gae_lambda": 0.98, "gamma": 0.999, "n_epochs": 4}
-        | {"ent_coef": 0.01},
-    ],
+    "LunarLanderContinuous": [_WIDE_SAC | {"tau": 0.01}, _PPO | TUNED_PPO["LunarLander-v3"]],
     "BipedalWalker": [
         _WIDE_SAC | {"tau": 0.02, "gamma": 0.98, "train_freq": 64, "gradient_steps": 64},
         _PPO | {"envs": 32, "gamma": 0.999, "clip_range": 0.18, "normalize": True},
@@ -126,10 +117,8 @@ def _compare(name, task, options):
     seconds = median(run["trained_in"] for run in runs)
     print(f"{name}: {median(run['score'] for run in runs):.4g} after {seconds:.1f} s", flush=True)
     for peer in PEERS.get(name, []) if options.give_up else []:
-        arguments = {"env": task.env, "target": task.target, "seed": options.first_seed}
-        arguments |= {"env_kwargs": task.settings.get("env_kwargs", {}), "settings": peer}
-        limit = options.give_up * seconds
-        result = job("side_feature_peers.py", python_of("peers"), limit=limit, **arguments)
+        limit, env_kwargs = options.give_up * seconds, task.settings.get("env_kwargs", {})
+        result = peer_to_target(task.env, task.target, peer, options.first_seed, limit, env_kwargs)
         ratio = f"{'' if result.get('solved') else 'over '}{result['seconds'] / seconds:.1f}x"
         print(f"  {peer['algorithm']}: {result}; {ratio} as long", flush=True)
 

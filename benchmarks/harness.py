@@ -72,6 +72,11 @@ def sb3(**arguments):
     return job("side_sb3.py", python_of("peers"), **arguments)
 
 
+def peer_to_target(env, target, settings, seed, limit, env_kwargs=None):
+    arguments = {"env": env, "env_kwargs": env_kwargs or {}, "target": target, "seed": seed}
+    return job("side_to_target.py", python_of("peers"), limit, settings=settings, **arguments)
+
+
 def command(*words):
     return timed(sys.executable, "-m", "dqnx", *words)
 

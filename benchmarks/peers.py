@@ -1,6 +1,8 @@
 """dqnx beside other libraries: time to solve, and speed at equal work."""
 
+import itertools
 import os
+import random
 import sys
 from statistics import geometric_mean, median
 
@@ -13,12 +15,16 @@ from harness import (
     new_folder,
     no_cache,
     ours,
+    peer_to_target,
     python_of,
     sb3,
     seeds,
+    timed,
     train_and_score,
 )
-from zoo import THRESHOLDS, TUNED
+from zoo import THRESHOLDS, TUNED, TUNED_PPO
+
+ALGORITHMS = {"PPO": TUNED_PPO, "DQN": TUNED}
 
 
 def solve(options):
@@ -35,21 +41,20 @@ def solve(options):
         for run in runs:
             print(f"  {task} dqnx {run}")
         own = median(run["seconds"] for run in runs)
-        # A peer that is cut off or never solves counts at that time, which is in its favour.
+        # A peer that is cut off counts at that time, which is in its favour.
         fastest = options.give_up * own
-        for library in options.peers:
-            times = []
+        for (name, tuned), library in itertools.product(ALGORITHMS.items(), options.peers):
+            times, peer = [], tuned[task] | {"algorithm": f"{library}.{name}"}
             for seed in seeds(options):
                 if sum(t >= fastest for t in times) > options.seeds / 2:
                     times.append(fastest)  # the median is already decided
                     continue
-                arguments = {"env": task, "settings": TUNED[task], "threshold": threshold}
-                result = sb3(job="solve", library=library, seed=seed, limit=fastest, **arguments)
-                print(f"  {task} {library} {result}")
-                times.append(result["seconds"])
+                result = peer_to_target(task, threshold, peer, seed, fastest)
+                print(f"  {task} {peer['algorithm']} {result}", flush=True)
+                times.append(result["seconds"] if result.get("solved") else fastest)
             fastest = min(fastest, median(times))
         ratios.append(fastest / own)
-        print(f"{task}: dqnx {own:.1f} s, faster peer {fastest:.1f} s or more: {ratios[-1]:.1f}x")
+        print(f"{task}: dqnx {own:.1f} s, fastest peer {fastest:.1f} s or more: {ratios[-1]:.1f}x")
     print(f"{passed} of {5 * len(ratios)} agents reach the threshold on 100 fresh episodes")
     print(f"Time to solve: {geometric_mean(ratios):.1f}x sooner")
 
@@ -94,6 +99,13 @@ def start(options):
         cold = first_step()
     warm = median([first_step() for _ in range(4)][1:])
     print(f"The first step: after {cold:.2f} s with no cache, {warm:.2f} s the second time")
+    imports, short = [], []
+    for _ in range(8):
+        imports.append(timed(sys.executable, "-c", "import jax, gymnasium")[0])
+        flags = ["--steps", 512, "--learning-rate", random.uniform(1e-4, 1e-3)]
+        short.append(command("train", CARTPOLE, "--out", new_folder(), *flags)[0])
+    floor, own = median(imports[1:]), median(short[1:])
+    print(f"512 steps at a new rate: {own:.2f} s, the imports {floor:.2f} s: {own / floor:.2f}x")
     print(f"--help: {median(command('--help')[0] for _ in range(5)):.2f} s")
     peer = sb3(
         job="act", library="stable_baselines3", env=CARTPOLE, settings={"steps": 1}, calls=5000
@@ -160,15 +172,3 @@ def compiled(options):
             f"rejax {peer['rate']:,.0f} ({peer['warm_up']:.1f} s): "
             f"{own['rate'] / peer['rate']:.1f}x"
         )
-
-
-def gpu(options):
-    """The Nature update on JAX's and PyTorch's default devices."""
-    own = job("side_gpu.py", sys.executable, side="dqnx", seconds=10)
-    peer = job("side_gpu.py", python_of("peers"), side="torch", seconds=10)
-    print(
-        f"Updates a second: dqnx {own['rate']:,.0f} on {own['device']}, "
-        f"PyTorch {peer['rate']:,.0f} on {peer['device']}: {own['rate'] / peer['rate']:.1f}x"
-    )
-    default = ours(job="rate", env=PONG, warm_steps=4096, settings={"steps": 32_768})
-    print(f"The pixel default on Pong: {default['rate']:,.0f} steps a second")

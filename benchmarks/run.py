@@ -7,9 +7,10 @@ python benchmarks/run.py atari pong   # the parts that are named
 import argparse
 
 from features import control, recall, rivals, sparse
+from gpu import gpu
 from logs import d3rlpy, logs, reading
-from peers import atari, compiled, gpu, solve, start, variants, work
-from scores import games, minatar, pong, rainbow, switches
+from peers import atari, compiled, solve, start, variants, work
+from scores import atari5, games, minatar, pong, rainbow, switches
 from slow import cluster, few_steps, highway
 from suite import suite
 from width import calls, commands, lessons, long, memory, parallel, steps
@@ -18,7 +19,7 @@ PARTS = {
     part.__name__: part
     for group in (
         (start, work, solve, atari, variants, compiled, gpu),
-        (suite, pong, games, minatar, rainbow, switches),
+        (suite, pong, games, atari5, minatar, rainbow, switches),
         (few_steps, highway, cluster, recall, control, sparse, rivals),
         (logs, d3rlpy, reading),
         (steps, calls, commands, long, parallel, lessons, memory),

@@ -12,12 +12,8 @@ import gymnasium as gym
 import numpy as np
 import torch
 from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.env_util import make_atari_env, make_vec_env
-from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.env_util import make_atari_env
 from stable_baselines3.common.vec_env import VecFrameStack
-
-CHECK_EVERY = 5000
-CHECK_EPISODES = 20
 
 
 def build(library, env, settings, seed=0, threads=1):
@@ -35,18 +31,6 @@ def build(library, env, settings, seed=0, threads=1):
     return algorithm("MlpPolicy", env, seed=seed, device="cpu", **settings), steps
 
 
-class StopAtThreshold(BaseCallback):
-    def __init__(self, env, threshold):
-        super().__init__()
-        self.envs, self.threshold, self.solved = make_vec_env(env, CHECK_EPISODES), threshold, False
-
-    def _on_step(self):
-        if self.num_timesteps % CHECK_EVERY == 0:
-            mean, _ = evaluate_policy(self.model, self.envs, CHECK_EPISODES)
-            self.solved = bool(mean >= self.threshold)
-        return not self.solved
-
-
 class Stopwatch(BaseCallback):
     def __init__(self, warm_steps):
         super().__init__()
@@ -56,13 +40,6 @@ class Stopwatch(BaseCallback):
         if self.num_timesteps == self.warm_steps + 1:
             self.started = time.perf_counter()
         return True
-
-
-def solve(threshold, **job):
-    model, steps = build(**job)
-    check = StopAtThreshold(job["env"], threshold)
-    model.learn(steps, callback=check)
-    return {"solved": check.solved, "steps": model.num_timesteps}
 
 
 def rate(warm_steps, **job):
@@ -84,4 +61,4 @@ def act(calls, **job):
 
 if __name__ == "__main__":
     job = json.loads(sys.argv[1])
-    print(json.dumps({"solve": solve, "rate": rate, "act": act}[job.pop("job")](**job)))
+    print(json.dumps({"rate": rate, "act": act}[job.pop("job")](**job)))

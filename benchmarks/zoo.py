@@ -16,3 +16,12 @@ _ROWS = {
 TUNED = {
     task: dict(zip(_NAMES, row, strict=True), net_arch=[256, 256]) for task, row in _ROWS.items()
 }
+_LONG_TRACES = {"envs": 16, "n_epochs": 4, "gae_lambda": 0.98}
+TUNED_PPO = {
+    "CartPole-v1": {"envs": 8, "n_steps": 32, "batch_size": 256, "gae_lambda": 0.8, "gamma": 0.98}
+    | {"n_epochs": 20, "learning_rate": 1e-3, "clip_range": 0.2, "steps": 100_000}
+    | {"falling": ["learning_rate", "clip_range"]},
+    "Acrobot-v1": _LONG_TRACES | {"n_steps": 256, "gae_lambda": 0.94, "normalize": True},
+    "MountainCar-v0": _LONG_TRACES | {"n_steps": 16, "normalize": True},
+    "LunarLander-v3": _LONG_TRACES | {"n_steps": 1024, "gamma": 0.999, "ent_coef": 0.01},
+}

@@ -2,6 +2,7 @@
 
 import jax
 import numpy as np
+import threadpoolctl
 
 from dqnx.feeds.state import RunState
 from dqnx.replay.flags import ABSENT, FIRST
@@ -44,4 +45,6 @@ def history_columns(state: RunState) -> Row:
     first = (event.flags & (FIRST | ABSENT) > 0) | (np.arange(len(steps)) % times == 0)
     before, after = (read(on_host, records) for read in (ring.stack_before, ring.stack_after))
     stretch = Stretch(features(before), features(after), event.action, event.reward, first)  # type: ignore[arg-type]
-    return {"history_gain": history_gain(stretch)}
+    # The products are small, and threads that wait for a busy core take many times as long.
+    with threadpoolctl.threadpool_limits(1, "blas"):
+        return {"history_gain": history_gain(stretch)}

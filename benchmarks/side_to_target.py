@@ -1,4 +1,4 @@
-"""Trains a peer on one task of features.py, until 20 greedy episodes reach the target."""
+"""Trains a peer on one task, until 20 greedy episodes reach the target."""
 
 import importlib
 import json
