@@ -10,7 +10,7 @@ import numpy as np
 
 from dqnx.envs.wrappers import layers_of
 
-_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
+GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 
 
 def generator_states(env: Any) -> bytes:
@@ -20,7 +20,7 @@ def generator_states(env: Any) -> bytes:
     for layer in layers_of(env):
         names += getattr(layer, "__dict__", {}).values()
         names += getattr(layer.step, "__globals__", {}).values()
-    own = [value for value in names if isinstance(value, _GENERATORS)]
+    own = [value for value in names if isinstance(value, GENERATORS)]
     states = [g.getstate() if isinstance(g, random.Random) else _numpy_state(g) for g in own]
     return pickle.dumps([*_global_states(), *states])
 

@@ -116,11 +116,15 @@ def _is_continuous(distinct: tuple[Any, ...]) -> bool:
 
 
 def _distinct(values: np.ndarray) -> tuple[Any, ...]:
-    """In rising order, with whole numbers as ints."""
+    """In rising order."""
     if isinstance(values.flat[0], str):
         words = {folded(word): word for word in sorted(set(values.flat), reverse=True)}
         return tuple(words[key] for key in sorted(words))
-    numbers = np.unique(values.astype(float))
+    return _plain(np.unique(values.astype(float)))
+
+
+def _plain(numbers: np.ndarray) -> tuple[Any, ...]:
+    """As ints if all are whole."""
     return tuple((numbers if (numbers % 1).any() else numbers.astype(int)).tolist())
 
 
@@ -137,7 +141,7 @@ def _listed_choices(given: tuple[str, ...], found: tuple[Any, ...]) -> tuple[Any
         numbers = np.array(given).astype(float)
     except ValueError as error:
         raise InputError(f"The logged actions are numbers, and choices has {given}.") from error
-    return tuple((numbers if (numbers % 1).any() else numbers.astype(int)).tolist())
+    return _plain(numbers)
 
 
 def _are_few_and_whole(values: np.ndarray) -> bool:

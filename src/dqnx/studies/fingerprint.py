@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import hashlib
-import random
 import sys
 import sysconfig
 import types
@@ -17,6 +16,7 @@ import numpy as np
 
 from dqnx import usercode
 from dqnx.agent import Agent
+from dqnx.envs.chance import GENERATORS
 
 # A digest for each piece of the code and of the data that it reaches, by the piece's name.
 Fingerprint = dict[str, str]
@@ -25,7 +25,6 @@ _LIBRARIES = (
     *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
     str(Path(__file__).parents[1]),
 )
-_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 
 
 def fingerprint(things: dict[str, Any]) -> Fingerprint:
@@ -88,7 +87,7 @@ class _Walk:
             return b",".join(sorted(map(self._whole, thing)))
         if isinstance(thing, list | dict):
             return self._whole(tuple(thing.items() if isinstance(thing, dict) else thing))
-        if not _members(thing) and not isinstance(thing, (*_GENERATORS, types.ModuleType)):
+        if not _members(thing) and not isinstance(thing, (*GENERATORS, types.ModuleType)):
             with contextlib.suppress(Exception):  # A lock or a socket has only its type.
                 reduced = thing.__reduce_ex__(4)
                 return self._whole(tuple([*r] if isinstance(r, Iterator) else r for r in reduced))
