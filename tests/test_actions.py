@@ -195,3 +195,11 @@ def test_many_rows_keep_q_within_what_can_be_earned():
     agent = train(Switches, steps=20_000, gamma=0.9, epsilon_end=0.3, eval_every=0).last
     close(agent.q_values([0]).max(), 20, rtol=0.1)
     assert agent.act([0]).mean() > 3.5
+
+
+@pytest.mark.parametrize(
+    ("env", "line"), [(Aim, "cut into 5 values"), (Orders, "3 dimensions has its own row")]
+)
+def test_the_first_lines_say_how_actions_are_chosen(env, line, capsys):
+    quick(env, progress=True, **ROWS)
+    assert line in capsys.readouterr().err

@@ -133,3 +133,16 @@ def test_help_shows_the_everyday_settings_and_a_second_flag_all(capsys):
 
     assert shown("--help") == set(EVERYDAY) and len(EVERYDAY) < 25
     assert shown("--help-all") == set(DECLARED)
+
+
+def test_a_missing_extra_names_its_packages_for_an_install_with_no_source(cli, monkeypatch):
+    class Absent:
+        def find_spec(self, name, *_):
+            if name == "pettingzoo":
+                raise ModuleNotFoundError(name=name)
+
+    for name in [name for name in sys.modules if name.startswith("pettingzoo")]:
+        monkeypatch.delitem(sys.modules, name)
+    monkeypatch.setattr(sys, "meta_path", [Absent(), *sys.meta_path])
+    status, _, errors = cli("train", "pettingzoo.classic.tictactoe_v3:env")
+    assert status == 2 and 'pip install "pettingzoo>=' in errors and '"pygame-ce"' in errors

@@ -265,3 +265,12 @@ def test_self_play_in_the_compiled_loop_from_the_command(cli, tmp_path):
 def test_what_has_no_meaning_is_refused(env, settings, words):
     with pytest.raises(dqnx.InputError, match=words):
         train(env, **settings)
+
+
+def test_what_does_not_take_a_game_says_so(tmp_path):
+    game = "pettingzoo.classic.tictactoe_v3:env"
+    with pytest.raises(dqnx.InputError, match="takes no opponent="):
+        dqnx.sweep(game, opponent="random", out=tmp_path)
+    agent = dqnx.train(game, steps=600, eval_every=0, progress=False).agent
+    with pytest.raises(dqnx.InputError, match="is a game, and a log"):
+        dqnx.record(agent, game)

@@ -2,6 +2,7 @@
 
 import difflib
 import importlib
+import re
 from collections.abc import Iterable
 from types import ModuleType
 from typing import Any
@@ -50,10 +51,22 @@ def nearest(name: str, known: Iterable[str]) -> str:
 
 
 def missing_extra(what: str, extra: str) -> InputError:
-    return InputError(
-        f"{what} needs the extra dqnx[{extra}]. "
-        f'In the dqnx source folder, run: pip install ".[{extra}]"'
-    )
+    command = f'pip install ".[{extra}]" in the dqnx source folder'
+    if packages := _packages_of(extra):
+        command = "pip install " + " ".join(f'"{name}"' for name in packages) + f" (or {command})"
+    return InputError(f"{what} needs the extra dqnx[{extra}]. Run: {command}")
+
+
+def _packages_of(extra: str) -> list[str]:
+    """For an install from a wheel or a URL, which has no source folder."""
+    from importlib import metadata
+
+    try:
+        needs = metadata.requires("dqnx") or []
+    except metadata.PackageNotFoundError:
+        return []
+    found = (re.fullmatch(rf"(.*?) *; *extra == ['\"]{extra}['\"]", need) for need in needs)
+    return [match[1] for match in found if match]
 
 
 def import_extra(module: str, extra: str, what: str) -> ModuleType:

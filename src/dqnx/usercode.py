@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 
-from dqnx.errors import InputError, nearest
+from dqnx.errors import InputError, missing_extra, nearest
 
 
 class OwnParts(NamedTuple):
@@ -40,6 +40,8 @@ def import_module(where: str) -> ModuleType:
     try:
         return importlib.import_module(where)
     except (ModuleNotFoundError, ValueError, TypeError) as error:
+        if getattr(error, "name", None) == "pettingzoo":
+            raise missing_extra(where, "pettingzoo") from error
         raise InputError(f"Cannot import {where!r}: {error}.") from error
 
 

@@ -51,8 +51,8 @@ class Estimate:
         return (
             f"Discounted return {self.mean:.4g} (95% interval {self.low:.4g} to {self.high:.4g}, "
             f"gamma {self.gamma:g}), against {self.logged:.4g} in the log.\n"
-            f"The agent takes {self.agreement:.0%} of the logged actions, and the log hardly "
-            f"covers {self.uncovered:.0%} of what it would do."
+            f"The agent takes {self.agreement:.0%} of the logged actions, and the log "
+            f"covers {1 - self.uncovered:.0%} of what it would do."
         )
 
 

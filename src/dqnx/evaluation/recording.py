@@ -9,6 +9,7 @@ import numpy as np
 
 from dqnx.acting.rollout import Rollout, greedy
 from dqnx.agent import Agent, as_agent
+from dqnx.envs.games.source import GameSource
 from dqnx.envs.gym_pool import close_env, mask_reader, reset_env
 from dqnx.errors import InputError
 from dqnx.evaluation.episodes import step_cap
@@ -51,6 +52,8 @@ def record(
     if path and path.exists():
         raise InputError(f"{path} exists, and a log is never overwritten. Choose another name.")
     with source_for(agent, env, env_kwargs, wrappers) as source, contextlib.ExitStack() as stack:
+        if isinstance(source, GameSource):
+            raise InputError(f"{source.name} is a game, and a log holds the steps of one player.")
         agent, space = agent.meeting(source), source.space_seen(agent.settings)
         if path and (size := sum(np.prod(x.shape) for _, x in leaves_of(space))) > MOST_COLUMNS:
             raise InputError(

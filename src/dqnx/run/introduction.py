@@ -38,6 +38,7 @@ def introduce(plan: Plan, folder: Path | None) -> Iterator[str]:
     elif source.habits.own_order and s.num_envs == 1:
         reason = ", since it ignores its seed and each copy would play the same episodes"
     yield f"{settings}, on {copies} of the env{reason}."
+    yield from _features(plan)
     if plan.contest:
         yield plan.contest.describe()
     if s.workers:
@@ -61,6 +62,17 @@ def conclude(run: Run) -> str | None:
         state = "no reward has been found" if unrewarded else "the score may still be improving"
         return f"Stopped at the limit of {run.steps:,} steps, though {state}. Give steps to go on."
     return None
+
+
+def _features(plan: Plan) -> Iterator[str]:
+    """Those that the env's spaces turn on."""
+    s, actions = plan.settings, plan.layout.actions
+    if plan.source.task(plan.layout.parts).continuous and not plan.layout.log:
+        yield f"Continuous actions are cut into {s.bins} values for each dimension (bins)."
+    elif actions.in_rows:
+        yield f"Each of an action's {actions.rows:,} dimensions has its own row of Q-values."
+    if s.hindsight:
+        yield "Steps are also replayed with the goals that they achieved (hindsight)."
 
 
 def _budget(s: Settings) -> str:

@@ -82,6 +82,8 @@ def merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     """`changes` over `base`. A setting replaces its twin."""
     result: dict[str, Any] = {}
     for layer in base, changes:
+        for name in sorted(layer.keys() & {"opponent", "data", "callback"}):
+            raise InputError(f"A sweep or a search takes no {name}=. Call train for each run.")
         result |= {name: value for name, value in layer.items() if name in NOT_SETTINGS}
         result |= parse_settings({n: v for n, v in layer.items() if n not in NOT_SETTINGS})
     return result
