@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, settings
 
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 
 # The first process makes a compilation cache for this run of the tests. Its children inherit it.
 if "PYTEST_XDIST_WORKER" not in os.environ:
