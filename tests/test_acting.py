@@ -151,7 +151,7 @@ def test_an_explorers_own_state_is_kept_across_a_resume(exploration, tmp_path):
     env = Noting()
     quick(env, steps=33, exploration=exploration, out=tmp_path)
     dqnx.resume(tmp_path, env=env, steps=80, exploration=exploration, progress=False)
-    assert taken == [0, 1] * 32 + [0] * 16
+    assert taken[10:] == [0, 1] * 32 + [0] * 16  # The first ten time the env.
 
 
 def test_the_host_actor_picks_what_the_actor_picks(monkeypatch):

@@ -58,9 +58,9 @@ def load(name: str) -> jax.stages.Compiled | None:
     if not (file := _file_of(name)):
         return None
     try:
-        parts = pickle.loads(zlib.decompress(file.read_bytes()))
+        code, in_tree, out_tree = pickle.loads(zlib.decompress(file.read_bytes()))
         file.touch()
-        return serialize_executable.deserialize_and_load(*parts, execution_devices=[_device()])
+        return serialize_executable.deserialize_and_load(code, in_tree, out_tree, None, [_device()])
     except (OSError, zlib.error, jax.errors.JaxRuntimeError):  # Absent or damaged: compile it.
         return None
 
