@@ -39,7 +39,8 @@ def test_a_run_without_its_state_is_left_alone(tmp_path):
     assert contents(tmp_path) == before
 
 
-def test_a_refused_run_removes_only_what_it_wrote(tmp_path):
+def test_a_refused_run_removes_only_what_it_wrote(tmp_path, monkeypatch):
+    monkeypatch.setattr(memory, "_left_in_containers", lambda: [10**9])  # on a machine of any size
     quick("CartPole-v1", steps=32).last.save(tmp_path / "init.safetensors")
     before = contents(tmp_path)
     with pytest.raises(dqnx.InputError, match="cannot fit in memory"):

@@ -74,7 +74,8 @@ def test_a_sequence_is_its_steps_one_by_one_in_values_and_gradients():
 
     def results(form):
         loss = jax.value_and_grad(lambda both: jnp.sin(form(*both)).sum())
-        return jax.tree.leaves(jax.jit(loss)((Memory(5, 2, 4, 7, keys[2]), features)))
+        with jax.default_matmul_precision("highest"):  # A GPU's default keeps only 10 bits.
+            return jax.tree.leaves(jax.jit(loss)((Memory(5, 2, 4, 7, keys[2]), features)))
 
     for ours, naive in zip(results(at_once), results(one_by_one), strict=True):
         close(ours, naive, rtol=1e-3, atol=1e-4)

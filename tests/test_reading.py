@@ -66,7 +66,9 @@ def test_read_as_names_keys_and_the_first_lines_say_what_was_decided(capsys):
     space = spaces.Dict(day=spaces.Discrete(7), floor=Box(1, 9, (), int), world=inner)
     read_as = {"day": "numbers", "floor": "symbols", "world": {"view": "image"}}
     run = dqnx.train(lambda: probes.Cue(space), read_as=read_as, steps=640, num_envs=4)
-    assert capsys.readouterr().err.splitlines()[1:6] == [
+    # A slow start, such as a GPU's, first says that it is preparing.
+    lines = [line for line in capsys.readouterr().err.splitlines() if " s  preparing" not in line]
+    assert lines[1:6] == [
         "Reading observation['day'] as 1 number.",
         "Reading observation['floor'] as 1 symbol of up to 9 values.",
         "Reading observation['world']['map'] as a board of 6×6 symbols, with 4 codes.",

@@ -15,11 +15,10 @@ _VERSIONS = (
 
 
 def free_bytes() -> int:
-    """On the device that learns."""
+    """On the device that learns, and on the host, through which a checkpoint passes."""
     stats = jax.devices()[0].memory_stats()
-    if stats:
-        return stats["bytes_limit"] - stats["bytes_in_use"]
-    return min([psutil.virtual_memory().available, *_left_in_containers()])
+    on_card = [stats["bytes_limit"] - stats["bytes_in_use"]] if stats else []
+    return min([*on_card, psutil.virtual_memory().available, *_left_in_containers()])
 
 
 def _left_in_containers() -> list[int]:
