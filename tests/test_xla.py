@@ -1,5 +1,7 @@
 """What is only there for speed gives the same results."""
 
+import os
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,7 +11,7 @@ from hypothesis import strategies as st
 
 from dqnx.learning import bellman
 from dqnx.model.layers import LineMaxima
-from dqnx.xla import convolution, fusion
+from dqnx.xla import convolution, fusion, gpu
 
 
 @settings(max_examples=10)
@@ -55,3 +57,13 @@ def test_off_the_cpu_nothing_is_compared_with_its_own_maximum(monkeypatch):
     jax.tree.map(close, both(*arguments), expected)
     traced = str(jax.make_jaxpr(both)(*arguments))
     assert "argmax" in traced and "reduce_max" not in traced and "cond" not in traced
+
+
+def test_a_gpus_memory_is_taken_as_needed_unless_the_user_says(monkeypatch, tmp_path):
+    name = "XLA_PYTHON_CLIENT_PREALLOCATE"
+    (tmp_path / "jax_plugins").mkdir()
+    monkeypatch.syspath_prepend(tmp_path)
+    for variables, then in ({}, "false"), ({name: "true"}, "true"):
+        monkeypatch.setattr(os, "environ", variables)
+        gpu.prepare_gpu()
+        assert variables[name] == then

@@ -12,6 +12,7 @@ import jax
 import platformdirs
 
 from dqnx.xla.fusion import on_cpu
+from dqnx.xla.gpu import prepare_gpu
 
 # JAX reads through the whole folder to store one entry, so a large cache slows every compilation.
 CACHE_BYTES = 32 << 20
@@ -21,6 +22,7 @@ TINY_PRODUCTS = 300_000
 @functools.cache
 def prepare_jax() -> None:
     """Call before the first computation. Options that the user has changed stay as they are."""
+    prepare_gpu()
     if "JAX_CPU_ENABLE_ASYNC_DISPATCH" not in os.environ:
         # JAX's own queue would make each action wait behind the updates that it should overlap.
         jax.config.update("jax_cpu_enable_async_dispatch", False)
