@@ -122,7 +122,8 @@ def test_rows_learn_the_value_of_the_best_allowed_combination(head):
 
 @pytest.mark.slow
 def test_the_default_learns_small_actions_and_extreme_ones_and_resumes(tmp_path):
-    run = assert_resumes_exactly(Aim, tmp_path, 2000, steps=8000, eval_every=0)
+    assert_resumes_exactly(Aim, tmp_path, 1000, steps=2000, eval_every=0)
+    run = dqnx.resume(tmp_path, env=Aim, steps=24_000, progress=False)
     close(run.last.act([[-1], [1]]), [[-0.1, 1], [0.1, 1]], atol=0.05)
 
 

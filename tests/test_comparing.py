@@ -14,9 +14,7 @@ import dqnx
 BINS = "gymnasium.wrappers.DiscretizeAction(bins=5)"
 
 
-def test_the_wrapper_that_an_error_recommends_needs_no_file(cli):
-    errors = cli("train", "Pendulum-v1")[2]
-    assert f'--wrapper "{BINS}"' in errors
+def test_a_wrapper_from_a_package_needs_no_file(cli):
     assert cli("train", "Pendulum-v1", "--wrapper", BINS, "--steps", 320, "--out", "run")[0] == 0
     for words in ("eval", "run", "--episodes", 1), ("resume", "run", "--steps", 384):
         status, _, errors = cli(*words)

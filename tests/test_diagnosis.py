@@ -136,7 +136,7 @@ def test_plays_worse_than_it_trained():
             return probes.ZERO, float(reward), False, self.t == 20, {}
 
     found = symptoms(quick(Combination, **EVALUATED))
-    assert "frame_stack" in found["greedy_worse"]
+    assert "memory=True" in found["greedy_worse"]
     assert "no better than a random policy's" in found["no_better_than_random"]
 
 

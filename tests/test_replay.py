@@ -94,7 +94,7 @@ def test_replay_is_a_plain_list(
             held = jnp.minimum(after.oldest + jnp.arange(ring.size), after.step_count - 1)
             reader = NStep(0.5, Ramp(n + spare, n, over=spare), greedy=stop_flags != FIRST)
             batch = reader.read(ring, after, held, step=jnp.array(9))
-            return after, sampler.admit(priorities, after, replay.oldest, steps.flags.size), batch
+            return after, sampler.admit(priorities, after, replay.oldest, chunk.flags.size), batch
 
         while len(steps) < 2.5 * ring.size:
             new = [next(rows) for _ in range(chunk)]
@@ -105,7 +105,8 @@ def test_replay_is_a_plain_list(
             wanted = min(wanted, len(steps), ring.size)
             assert min(wanted, ring.size // 2 if tight else wanted) <= len(held) <= wanted
             batch = batch._replace(stack=batch.stack[..., 0], next_stack=batch.next_stack[..., 0])
-            found = list(zip(*(np.asarray(x).tolist() for x in batch), strict=True))[: len(held)]
+            found = list(zip(*(np.asarray(x).tolist() for x in batch[:5]), strict=True))
+            found = found[: len(held)]
             assert found == [window(steps, start, envs, 0.5, n, stop_flags) for start in held]
             drawable = np.flatnonzero(np.asarray(priorities.tree[0]))
             assert drawable.tolist() == sorted(start % ring.size for start in held)

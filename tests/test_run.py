@@ -119,7 +119,7 @@ def test_replay_is_updated_in_place(env, preset):
     else:
         width = packed_size(learner.model.frame_bytes, 1) // ring.word.itemsize
         rows = np.zeros((ring.chunk, ring.num_envs, width), ring.word)
-        lowered = feed.stepper._absorb.lower(*both, rows, 1 if preset else None)
+        lowered = feed.stepper._absorb(1 if preset else None).lower(*both, rows)
     compiled, replay = lowered.compile(), state.learner.replay
     assert compiled.memory_analysis().alias_size_in_bytes >= replay.frames.nbytes
     assert not copies_of([replay.frames, replay.records, state.learner.sampler.tree[0]], compiled)
@@ -130,7 +130,7 @@ def test_nothing_is_traced_again_in_a_run_or_for_another_seed(monkeypatch):
     traces, label = [], TemporalDifference.label
     monkeypatch.setattr(TemporalDifference, "label", lambda *a: traces.append(1) or label(*a))
     for seed in (0, 1):
-        train("CartPole-v1", **SHORT, seed=seed, gamma=0.912)
+        train("CartPole-v1", **SHORT | {"batch_size": 37}, seed=seed)  # a shape that no other test has
     assert traces == [1]
 
 

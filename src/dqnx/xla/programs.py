@@ -37,6 +37,10 @@ class Program:
             self._by_shapes[shapes] = self._code.compiled_for(self._dials, *arguments)
         return self._by_shapes[shapes](self._dials, *arguments)
 
+    def lower(self, *arguments: Any) -> jax.stages.Lowered:
+        """For looking at what XLA makes of it."""
+        return self._code.jitted.lower(self._dials, *arguments)
+
     def eval_shape(self, *arguments: Any) -> Any:
         """The shapes of its result, with nothing compiled."""
         known = self._code.known_for(self._dials, *arguments)
