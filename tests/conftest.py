@@ -16,6 +16,12 @@ if "PYTEST_XDIST_WORKER" not in os.environ:
     _CACHE = tempfile.TemporaryDirectory(prefix="dqnx-tests-")
     os.environ["JAX_COMPILATION_CACHE_DIR"] = _CACHE.name
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+    # Compiling is over half of the tests' time, and XLA's older code generator needs 40% less.
+    # An empty XLA_FLAGS tests with the usual one. A JAX that lacks a flag would abort.
+    _QUICK = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+    _PROBE = [sys.executable, "-c", "import jax; jax.numpy.zeros(1)"]
+    _PROBED = subprocess.run(_PROBE, env=os.environ | {"XLA_FLAGS": _QUICK}, capture_output=True)
+    os.environ.setdefault("XLA_FLAGS", "" if _PROBED.returncode else _QUICK)
 
 settings.register_profile(
     "seeded",
