@@ -97,6 +97,19 @@ def test_other_options_or_libraries_get_another_program(own_shelf, traces, monke
     assert len(traces) == 3
 
 
+def test_nothing_is_kept_once_dqnx_has_been_edited_under_a_process(own_shelf, monkeypatch):
+    monkeypatch.setattr(shelf, "_EDITED_AT", [0, *shelf._EDITED_AT[1:]])
+    assert rate_at(10) == 0.25 and not own_shelf.exists()
+
+
+def test_a_program_in_use_follows_the_precision(own_shelf, traces):
+    program = Program(Epsilon.at, Epsilon(Ramp(1, 0, 4), 0))
+    for precision in ("float32", "bfloat16", "float32"):
+        with jax.default_matmul_precision(precision):
+            assert program(1, 0) == 0.75
+    assert len(traces) == 2
+
+
 def test_the_least_used_programs_make_room(own_shelf, monkeypatch):
     rate_at(0)
     (old,) = own_shelf.iterdir()
@@ -105,6 +118,9 @@ def test_the_least_used_programs_make_room(own_shelf, monkeypatch):
     rate_at(0.0)
     (kept,) = own_shelf.iterdir()
     assert kept != old
+    monkeypatch.setattr(shelf, "SHELF_BYTES", 100)  # One that is too large pushes nothing out.
+    rate_at(np.uint32(0))
+    assert list(own_shelf.iterdir()) == [kept]
 
 
 @dataclasses.dataclass(frozen=True)

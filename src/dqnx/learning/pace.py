@@ -1,7 +1,6 @@
 """How many updates the steps so far have earned."""
 
 import dataclasses
-import functools
 from typing import Any
 
 from dqnx.xla.dials import Dial
@@ -19,7 +18,7 @@ class Pace:
     gradient_steps: int
     learning_starts: Dial[int]
 
-    @functools.cached_property
+    @property
     def skipped_blocks(self) -> int:
         return (self.learning_starts - (self.learning_starts > 0)) // self.train_freq
 

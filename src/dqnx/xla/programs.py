@@ -11,6 +11,8 @@ import numpy as np
 from dqnx.xla import dials, shelf
 from dqnx.xla.runtime import tuned_jit
 
+_OPTIONS: Any = jax.config
+
 
 class Program:
     """`function(part, *arguments)`, compiled. Only the last argument's shapes may vary by call.
@@ -28,14 +30,15 @@ class Program:
         blank, words = dials.take_out(part)
         self._dials = jax.device_put(words)
         self._code = _shared_code(function, blank, products, donate)
-        self._by_shapes: dict[Any, Callable[..., Any]] = {}
+        self._cases: dict[Any, Callable[..., Any]] = {}
 
     def __call__(self, *arguments: Any) -> Any:
         last = arguments[-1]
         shapes = last.shape if type(last) is np.ndarray else _signature(last)
-        if shapes not in self._by_shapes:
-            self._by_shapes[shapes] = self._code.compiled_for(self._dials, *arguments)
-        return self._by_shapes[shapes](self._dials, *arguments)
+        case = shapes, _OPTIONS.jax_default_device, _OPTIONS.jax_default_matmul_precision
+        if not (compiled := self._cases.get(case)):
+            compiled = self._cases[case] = self._code.compiled_for(self._dials, *arguments)
+        return compiled(self._dials, *arguments)
 
     def lower(self, *arguments: Any) -> jax.stages.Lowered:
         """For looking at what XLA makes of it."""
@@ -59,26 +62,33 @@ class _Code:
         self._products, self._donate = products, donate
         self._recipe = shelf.recipe_of((function, blank, products, donate))
         self._compiled: dict[str, Any] = {}
+        self._jitted: dict[bool, Any] = {}
 
-    @functools.cached_property
+    @property
+    def is_kept(self) -> bool:
+        return bool(self._recipe and shelf.folder())
+
+    @property
     def jitted(self) -> Any:
         def with_dials(words: dials.Words, *arguments: Any) -> Any:
             return self._function(dials.put_in(self._blank, words), *arguments)
 
-        # What comes out of JAX's own cache cannot be saved again, so a new name gets past that.
-        with_dials.__name__ = self._function.__name__ + (uuid.uuid4().hex if self._recipe else "")
-        donated = tuple(place + 1 for place in self._donate)
-        return tuned_jit(with_dials, self._products, donate_argnums=donated)
+        if (kept := self.is_kept) not in self._jitted:
+            # What comes out of JAX's own cache cannot be saved again, so a new name gets past that.
+            with_dials.__name__ = self._function.__name__ + (uuid.uuid4().hex if kept else "")
+            donated = tuple(place + 1 for place in self._donate)
+            self._jitted[kept] = tuned_jit(with_dials, self._products, donate_argnums=donated)
+        return self._jitted[kept]
 
     def known_for(self, *arguments: Any) -> Any:
-        if not self._recipe:
+        if not (self._recipe and self.is_kept):
             return None
         name = shelf.name_of(self._recipe, _signature(arguments))
         self._compiled[name] = self._compiled.get(name) or shelf.load(name)
         return self._compiled[name]
 
     def compiled_for(self, *arguments: Any) -> Callable[..., Any]:
-        if not self._recipe:
+        if not (self._recipe and self.is_kept):
             return self.jitted
         if not (compiled := self.known_for(*arguments)):
             name = shelf.name_of(self._recipe, _signature(arguments))

@@ -30,7 +30,14 @@ SHELF_BYTES = 64 << 20
 _LIBRARIES = ("jax", "jaxlib", "numpy", "equinox", "optax")
 _WORTH_CACHING = "jax_persistent_cache_min_compile_time_secs"
 _COMPILING = threading.Lock()
-_SOURCE = Path(__file__).parents[1]
+_SOURCES = sorted(Path(__file__).parents[1].rglob("*.py"))
+
+
+def _edit_times() -> list[int | None]:
+    return [file.stat().st_mtime_ns if file.exists() else None for file in _SOURCES]
+
+
+_EDITED_AT = _edit_times()
 
 
 def recipe_of(code: Any) -> bytes | None:
@@ -54,13 +61,25 @@ def name_of(recipe: bytes, shapes: str) -> str:
     return hashlib.sha256(recipe + f"{shapes}{setting}".encode()).hexdigest()
 
 
-def load(name: str) -> jax.stages.Compiled | None:
-    if not (file := _file_of(name)):
+def folder() -> Path | None:
+    """None where JAX's cache is off or remote, or dqnx's files are no longer those that run."""
+    options = jax.config.values
+    cache = options["jax_compilation_cache_dir"]
+    if not cache or "://" in cache or not options["jax_enable_compilation_cache"]:
         return None
+    return Path(cache, "dqnx-programs") if _edit_times() == _EDITED_AT else None
+
+
+def load(name: str) -> jax.stages.Compiled | None:
+    if not (shelf := folder()):
+        return None
+    with contextlib.suppress(OSError):  # It may be read-only.
+        os.utime(shelf / name)
     try:
-        code, in_tree, out_tree = pickle.loads(zlib.decompress(file.read_bytes()))
-        file.touch()
-        return serialize_executable.deserialize_and_load(code, in_tree, out_tree, None, [_device()])
+        code, in_tree, out_tree = pickle.loads(zlib.decompress((shelf / name).read_bytes()))
+        return serialize_executable.deserialize_and_load(
+            code, in_tree, out_tree, _device().client, [_device()]
+        )
     except (OSError, zlib.error, jax.errors.JaxRuntimeError):  # Absent or damaged: compile it.
         return None
 
@@ -73,8 +92,8 @@ def add(name: str, lowered: jax.stages.Lowered) -> jax.stages.Compiled:
             compiled = lowered.compile()
         finally:
             jax.config.update(_WORTH_CACHING, usual)
-    if file := _file_of(name):
-        _store(file, compiled)
+    if shelf := folder():
+        _store(shelf / name, compiled)
     return compiled
 
 
@@ -82,6 +101,8 @@ def _store(file: Path, compiled: jax.stages.Compiled) -> None:
     # A full disk, or a device whose programs cannot be saved, only costs the next run time.
     with contextlib.suppress(OSError, ValueError, NotImplementedError, jax.errors.JaxRuntimeError):
         data = zlib.compress(pickle.dumps(serialize_executable.serialize(compiled)), 1)
+        if len(data) > SHELF_BYTES:
+            return
         file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         unfinished = file.with_name(uuid.uuid4().hex)
         unfinished.write_bytes(data)
@@ -103,14 +124,6 @@ class _RecipeWriter(pickle.Pickler):
         return NotImplemented
 
 
-def _file_of(name: str) -> Path | None:
-    options = jax.config.values
-    folder = options["jax_compilation_cache_dir"]
-    if not folder or "://" in folder or not options["jax_enable_compilation_cache"]:
-        return None
-    return Path(folder, "dqnx-programs", name)
-
-
 def _device() -> Any:
     """Where a new array goes."""
     return jax.device_put(np.int32(0)).device
@@ -119,15 +132,15 @@ def _device() -> Any:
 @functools.cache
 def _installation() -> tuple[Any, ...]:
     source = hashlib.sha256()
-    for file in sorted(_SOURCE.rglob("*.py")):
+    for file in _SOURCES:
         source.update(file.read_bytes())
     versions = [__import__(library).__version__ for library in _LIBRARIES]
     processor = platform.node(), np.show_config(mode="dicts").get("SIMD Extensions")
     return source.hexdigest(), sys.version, versions, processor
 
 
-def _drop_least_used(folder: Path) -> None:
-    files = [(file.stat(), file) for file in folder.iterdir()]
+def _drop_least_used(shelf: Path) -> None:
+    files = [(file.stat(), file) for file in shelf.iterdir()]
     size = 0
     for facts, file in sorted(files, key=lambda entry: -entry[0].st_mtime):
         size += facts.st_size
