@@ -15,8 +15,8 @@ VARIANTS += [{"head": head} for head in ("categorical", "quantile", "implicit")]
 SPACES = ["box", "wide", "discrete", "multi", "dict", "grid", "image", "photo"]
 
 
-def canned(**env_kwargs):
-    return CANNED, {"env_kwargs": env_kwargs}
+def canned(more=None, **env_kwargs):
+    return CANNED, (more or {}) | {"env_kwargs": env_kwargs}
 
 
 TRAINING = [
@@ -28,6 +28,12 @@ TRAINING = [
     *(canned(space=space) for space in SPACES),
     *(canned(actions=count) for count in (2, 50, 1000)),
     canned(masks=True),
+    *(canned(space=space, more={"memory": True}) for space in ("box", "wide", "grid", "image")),
+    *(canned(space=space, more={"novelty": True}) for space in ("box", "wide", "image")),
+    *((f"{HERE}/suite_envs.py:Inventory", {"env_kwargs": {"products": n}}) for n in (30, 300)),
+    *((f"{HERE}/feature_envs.py:BitFlipping", {"env_kwargs": {"bits": n}}) for n in (20, 200)),
+    ("Pendulum-v1", {}),
+    ("BipedalWalker-v3", {}),
     ("LunarLander-v3", {}),
     (MINATAR, {"log_every": 8192}),
     (PONG, {}),

@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 import sys
@@ -22,6 +23,9 @@ if "PYTEST_XDIST_WORKER" not in os.environ:
     _PROBE = [sys.executable, "-c", "import jax; jax.numpy.zeros(1)"]
     _PROBED = subprocess.run(_PROBE, env=os.environ | {"XLA_FLAGS": _QUICK}, capture_output=True)
     os.environ.setdefault("XLA_FLAGS", "" if _PROBED.returncode else _QUICK)
+
+# Tracing makes millions of objects, and every full collection walks over all that JAX has cached.
+gc.set_threshold(50_000, 20, 100)
 
 settings.register_profile(
     "seeded",

@@ -137,7 +137,8 @@ def test_relabelled_steps_have_the_reward_and_the_ending_of_their_own_goal(inner
 
 @pytest.mark.slow
 def test_a_goal_env_gets_hindsight_by_itself_and_resumes(tmp_path):
-    run = assert_resumes_exactly(Bits, tmp_path, 10_000, steps=30_000, eval_every=0)
+    assert_resumes_exactly(Bits, tmp_path, 1000, steps=2000, eval_every=0)
+    run = dqnx.resume(tmp_path, env=Bits, steps=30_000, progress=False)
     assert dqnx.evaluate(run.last, Bits).info["is_success"] > 0.8
     plain = train(Bits, steps=10_000, eval_every=0, hindsight=False)
     assert dqnx.evaluate(plain.last, Bits).info["is_success"] < 0.2

@@ -113,14 +113,15 @@ def test_a_feature_and_a_reward_that_wake_up_late():
 
 
 @pytest.mark.parametrize(
-    ("env", "goal"), [("FrozenLake-v1", 0.7), ("CliffWalking-v1", -13), ("Taxi-v4", 7.63)]
+    ("env", "steps", "goal"),
+    [("FrozenLake-v1", 80_000, 0.7), ("CliffWalking-v1", 40_000, -13), ("Taxi-v4", 60_000, 7.63)],
 )
 @pytest.mark.slow
-def test_defaults_solve_the_toy_text_tasks(env, goal):
+def test_defaults_solve_the_toy_text_tasks(env, steps, goal):
     """In two seeds of three, so that one unlucky run decides nothing."""
     solved = 0
     for seed in range(3):
-        run = train(env, steps=100_000, eval_max_steps=200, seed=seed)
+        run = train(env, steps=steps, eval_max_steps=200, seed=seed)
         solved += dqnx.evaluate(run.agent, episodes=1000).mean >= goal
         if solved == 2:
             break

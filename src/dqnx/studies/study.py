@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import json
-import os
 import re
 import sys
 from collections.abc import Iterable, Iterator
@@ -35,6 +34,7 @@ from dqnx.storage.files import read_json, write_json
 from dqnx.storage.folder import RunFolder
 from dqnx.studies.fingerprint import Fingerprint, fingerprint
 from dqnx.studies.jobs import Job
+from dqnx.xla.gpu import prepare_gpu
 
 CODE = ("eval_env", "init", "wrappers", *usercode.OwnParts._fields)
 NOT_SETTINGS = ("preset", *CODE)
@@ -95,7 +95,7 @@ def design(env: Any, arguments: dict[str, Any], slow: bool | None = None) -> Des
     `slow` stands in for the clock, which must not tell two rows of one env apart.
     """
     # This process only checks, and must leave a GPU's memory to the jobs.
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    prepare_gpu()
     env, preset = _found(env), check_preset(arguments.get("preset"))
     code = {name: arguments[name] for name in CODE if arguments.get(name) is not None}
     code |= {name: _found(value) for name, value in code.items() if name != "wrappers"}
