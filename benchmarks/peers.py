@@ -30,7 +30,8 @@ ALGORITHMS = {"PPO": TUNED_PPO, "DQN": TUNED}
 def solve(options):
     """Seconds to the threshold, whole command."""
     ratios, passed = [], 0
-    for task, threshold in THRESHOLDS.items():
+    for task in options.games or THRESHOLDS:
+        threshold = THRESHOLDS[task]
         flags = ["--target-return", threshold]
         command("train", task, "--out", new_folder(), "--steps", 512)  # fills the cache
         runs = [

@@ -123,7 +123,9 @@ def test_rows_learn_the_value_of_the_best_allowed_combination(head):
 @pytest.mark.slow
 def test_the_default_learns_small_actions_and_extreme_ones_and_resumes(tmp_path):
     assert_resumes_exactly(Aim, tmp_path, 1000, steps=2000, eval_every=0)
-    run = dqnx.resume(tmp_path, env=Aim, steps=24_000, progress=False)
+    run = dqnx.resume(tmp_path, env=Aim, steps=8000, progress=False)
+    # Q is the mean of two rows. Returns that ran on through held actions would make this 1.6.
+    close(np.ptp(run.last.q_values([1])[:7]) / 2, 1.09, atol=0.25)
     close(run.last.act([[-1], [1]]), [[-0.1, 1], [0.1, 1]], atol=0.05)
 
 

@@ -26,11 +26,12 @@ CONTINUOUS: Values = _LARGE | {
     "gradient_steps": 6,
     "epsilon_end": 0.05,
     "tau": 0.4,
-    # Some dimension is nearly always exploring, which would cut every return.
-    "n_steps_greedy": False,
     "value_size": 3.0,
     "averaging": 0.05,
 }
+# With this many dimensions, some one is so often exploring that few returns would stay whole.
+UNCUT_RETURNS: Values = {"n_steps_greedy": False}
+UNCUT_DIMENSIONS = 4
 # Each choice is a small part of a noisy reward, so it must be tried often.
 MANY_DECISIONS: Values = _LARGE | {"gradient_steps": 4, "epsilon_end": 0.2, "held_actions": 0.0}
 MANY_DIMENSIONS = 9
@@ -130,7 +131,7 @@ def feature_defaults(task: "Task", given: Mapping[str, Any]) -> Iterator[Values]
     if is_vector and (task.continuous or task.dimensions > 1):
         yield WIDE
         if task.continuous:
-            yield CONTINUOUS
+            yield CONTINUOUS | (UNCUT_RETURNS if task.dimensions >= UNCUT_DIMENSIONS else {})
         elif task.dimensions >= MANY_DIMENSIONS:
             yield MANY_DECISIONS
     if task.goals and given.get("hindsight", True):
