@@ -1,5 +1,6 @@
 """Trains a peer on one task, until 20 greedy episodes reach the target."""
 
+import contextlib
 import importlib
 import json
 import sys
@@ -16,6 +17,10 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize, sync_env
 CHECK_EVERY, CHECK_EPISODES = 5000, 20
 
 
+class Reached(Exception):
+    pass
+
+
 class StopAtTarget(BaseCallback):
     def __init__(self, envs, target):
         super().__init__()
@@ -28,7 +33,9 @@ class StopAtTarget(BaseCallback):
             sync_envs_normalization(self.training_env, self.envs)
         self.checked = self.num_timesteps
         self.scores.append(evaluate_policy(self.model, self.envs, CHECK_EPISODES, warn=False)[0])
-        return self.scores[-1] < self.target
+        if self.scores[-1] >= self.target:
+            raise Reached  # SBX's PPO goes on when a callback returns False.
+        return True
 
 
 def solve(env, env_kwargs, target, seed, settings):
@@ -51,7 +58,8 @@ def solve(env, env_kwargs, target, seed, settings):
     algorithm = getattr(importlib.import_module(library), name)
     model = algorithm(policy, envs(settings.pop("envs", 1)), seed=seed, device="cpu", **settings)
     check = StopAtTarget(envs(CHECK_EPISODES, training=False, norm_reward=False), target)
-    model.learn(steps, callback=check)
+    with contextlib.suppress(Reached):
+        model.learn(steps, callback=check)
     return {
         "solved": bool(check.scores[-1] >= target),
         "best": float(max(check.scores)),

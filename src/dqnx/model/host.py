@@ -89,6 +89,8 @@ class HostQ:
         self._words, self._stack = model.layout.words, model.frame_stack
         output, self._dueling = self._network.output, self._network.dueling
         self._levelled = self._network.levelled
+        # Finding an Equinox module's method takes longer than a small network's update.
+        self._across_bins = self._network.across_bins if self._network.bins else None
         self._output = output.weight, output.bias[None]
         self._prepare(policy.scaling)
 
@@ -144,7 +146,8 @@ class HostQ:
 
     def _as_q(self, rows: Any) -> np.ndarray:
         per_action, unit = self._model.head.outputs, self._scaling.unit
-        rows = self._network.across_bins(rows)
+        if self._across_bins:
+            rows = self._across_bins(rows)
         if per_action > 1:
             rows = rows.reshape(len(rows), -1, per_action).mean(-1)
         if self._dueling:
