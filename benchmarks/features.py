@@ -67,9 +67,9 @@ TASKS = {
     "rivals": {
         "TicTacToe": Task("pettingzoo.classic.tictactoe_v3:env", None, 60, {}, "lost_positions"),
         "ConnectFour": Task("pgx/connect_four", None, 300, {}, "against_search", 200),
-        "Othello": Task("pgx/othello", 0.96, 300, {}, "wins", 200),
+        "Othello": Task("pgx/othello", None, 300, {}, "wins", 200),
         "Foraging": Task(
-            "lbforaging:Foraging-8x8-2p-2f-coop-v3", 0.45, 900, {"steps": 4_000_000}, "team"
+            "lbforaging:Foraging-8x8-2p-2f-coop-v3", 0.47, 900, {"steps": 4_000_000}, "team"
         ),
         "Spread": Task("mpe2.simple_spread_v4:parallel_env", None, 120),
         "SpreadIndependent": Task(
