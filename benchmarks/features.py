@@ -67,6 +67,7 @@ TASKS = {
     "rivals": {
         "TicTacToe": Task("pettingzoo.classic.tictactoe_v3:env", None, 60, {}, "lost_positions"),
         "ConnectFour": Task("pgx/connect_four", None, 300, {}, "against_search", 200),
+        "ConnectFourInPython": Task("pettingzoo.classic.connect_four_v3:env", None, 60, {}, "wins"),
         "Othello": Task("pgx/othello", None, 300, {}, "wins", 200),
         "Foraging": Task(
             "lbforaging:Foraging-8x8-2p-2f-coop-v3", 0.47, 900, {"steps": 4_000_000}, "team"

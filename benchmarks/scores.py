@@ -38,7 +38,7 @@ def pong(options):
     runs = []
     for seed in seeds(options):
         runs.append(train_and_score(PONG, "--target-return", 18, "--seed", seed, episodes=8))
-        print(f"  {runs[-1]}")
+        print(f"  {runs[-1]}", flush=True)
     print(f"Pong to 18: median {median(run['seconds'] for run in runs):.0f} s")
 
 

@@ -49,6 +49,7 @@ def forward_seconds(agent):
             sides = [output_side(side, len(conv.kernel), conv.stride) for side in sides]
             products += math.prod(sides) * conv.kernel.size
     products += sum(x.weight.size for x in network.torso.layers if isinstance(x, Dense))
+    products += sum(x.size for x in jax.tree.leaves(network.memory) if x.ndim > 1)
     passes = agent.settings.quantiles if network.embedding else 1
     return (products + passes * network.output.weight.size) / products_a_second()
 

@@ -111,6 +111,7 @@ DEFAULTS: dict[Kind, Values] = {
         "num_envs": 16,
         "atari_size": 64,
         "max_image_size": 96,
+        "averaging": 0.05,
         "still_weight": 0.25,
         "max_shift": 0.04,
         "shift_starts": 350_000,
