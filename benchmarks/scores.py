@@ -9,7 +9,7 @@ from statistics import mean, median
 from harness import CARTPOLE, HERE, PONG, ours, seeds, train_and_score
 from zoo import THRESHOLDS
 
-ATARI_GOALS = {"Pong": 10, "Breakout": 30, "Boxing": 30}
+ATARI_GAMES = ("Pong", "Breakout", "Boxing")
 # Each game's weight, random score and human score (Aitchison et al. 2022).
 ATARI_5 = {
     "BattleZone": (0.3820, 2360, 37187.5),
@@ -18,7 +18,7 @@ ATARI_5 = {
     "Phoenix": (0.1241, 761.4, 7242.6),
     "Qbert": (0.0805, 163.88, 13455),
 }
-MINATAR_GOALS = {"asterix": 26, "breakout": 15, "freeway": 50, "seaquest": 30, "space_invaders": 66}
+MINATAR_GAMES = ("asterix", "breakout", "freeway", "seaquest", "space_invaders")
 # Seconds of training: about what the default needs, so that a gain or a loss can show.
 ALLOWED_SECONDS = {"Acrobot-v1": 2, "MountainCar-v0": 2, "LunarLander-v3": 4}
 SWITCHES = [
@@ -42,10 +42,10 @@ def pong(options):
     print(f"Pong to 18: median {median(run['seconds'] for run in runs):.0f} s")
 
 
-def _show_score(game, run, goal):
+def _show_score(game, run):
     original = f", {run['twin']:.1f} on the original" if "twin" in run else ""
     print(
-        f"{game}: {run['score']:.1f}{original} (goal {goal}) "
+        f"{game}: {run['score']:.1f}{original} "
         f"after {run['steps']:,} steps in {run['seconds']:.0f} s",
         flush=True,
     )
@@ -58,8 +58,8 @@ def _million_steps(game, seed):
 
 def games(options):
     """The last agent's score after a million steps, with sticky actions."""
-    for game in options.games or ATARI_GOALS:
-        _show_score(game, _million_steps(game, options.first_seed), ATARI_GOALS.get(game))
+    for game in options.games or ATARI_GAMES:
+        _show_score(game, _million_steps(game, options.first_seed))
 
 
 def atari5_score(scores):
@@ -87,10 +87,10 @@ def atari5(options):
 
 def minatar(options):
     """Scores after 3.2M steps, on pgx's games and on the minatar package's."""
-    for game in options.games or MINATAR_GOALS:
+    for game in options.games or MINATAR_GAMES:
         flags = (f"pgx/minatar-{game}", "--steps", 3_200_000, "--seed", options.first_seed)
         twin = ("--env", f"{HERE}/envs.py:minatar", "--env-kwargs", json.dumps({"game": game}))
-        _show_score(game, train_and_score(*flags, episodes=100, twin=twin), MINATAR_GOALS[game])
+        _show_score(game, train_and_score(*flags, episodes=100, twin=twin))
 
 
 def rainbow(options):

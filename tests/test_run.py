@@ -129,8 +129,8 @@ def test_replay_is_updated_in_place(env, preset):
 def test_nothing_is_traced_again_in_a_run_or_for_another_seed(monkeypatch):
     traces, label = [], TemporalDifference.label
     monkeypatch.setattr(TemporalDifference, "label", lambda *a: traces.append(1) or label(*a))
-    for seed in (0, 1):
-        train("CartPole-v1", **SHORT | {"batch_size": 37}, seed=seed)  # a shape that no other test has
+    for seed in (0, 1):  # No other test has this shape, so none has compiled it.
+        train("CartPole-v1", **SHORT | {"batch_size": 37}, seed=seed)
     assert traces == [1]
 
 
